@@ -1,0 +1,1 @@
+"""Geometry, results, and the machinery that every solver shares."""

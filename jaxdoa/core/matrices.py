@@ -1,0 +1,115 @@
+"""Routines for the small Hermitian matrices of one trial."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+from jaxtyping import Complex, Float, Inexact
+
+# Up to this many bytes in a row, elimination over a batch beats a LAPACK call for each matrix.
+_ELIMINATION_ROW_BYTES = 160
+
+
+def squared(x: Array) -> Array:
+    """|x|², without the square root that `abs` would take."""
+    return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2
+
+
+def adjoint(matrix: Array) -> Array:
+    """The conjugate transpose."""
+    return matrix.conj().T
+
+
+def phasor(phase: Array) -> Array:
+    """exp(j phase)."""
+    return lax.complex(jnp.cos(phase), jnp.sin(phase))
+
+
+def diagonal(matrix: Inexact[Array, "n n"]) -> Float[Array, " n"]:
+    """The real diagonal of a Hermitian matrix."""
+    size = len(matrix)
+    return lax.slice(matrix.reshape(-1), (0,), (size * size,), (size + 1,)).real
+
+
+def add_diagonal(matrix: Inexact[Array, "n n"], values: Array | float) -> Inexact[Array, "n n"]:
+    """The matrix with `values` added along its diagonal."""
+    return matrix + jnp.eye(len(matrix), dtype=matrix.real.dtype) * values
+
+
+def rescale(matrix: Inexact[Array, "n n"], factors: Inexact[Array, " n"]) -> Inexact[Array, "n n"]:
+    """diag(factors) matrix diag(factors)ᴴ."""
+    return matrix * (factors[:, None] * factors.conj())
+
+
+def pack(matrix: Complex[Array, "n n ..."]) -> Float[Array, "n n ..."]:
+    """A Hermitian matrix as n² reals. Inner products between matrices are preserved."""
+    return matrix.real + matrix.imag
+
+
+def unpack(packed: Float[Array, "n n"]) -> Complex[Array, "n n"]:
+    """The inverse of `pack`: the symmetric part is real, the antisymmetric part imaginary."""
+    return lax.complex((packed + packed.T) / 2, (packed - packed.T) / 2)
+
+
+def gram(rows: Complex[Array, "n m"]) -> Complex[Array, "n n"]:
+    """rows rowsᴴ, by one real product of half the cost of the complex one."""
+    left = jnp.concatenate([rows.real + rows.imag, rows.imag - rows.real], axis=1)
+    return unpack(left @ jnp.concatenate([rows.real, rows.imag], axis=1).T)
+
+
+def invert(matrix: Inexact[Array, "n n"]) -> tuple[Inexact[Array, "n n"], Float[Array, ""]]:
+    """The inverse and log-determinant of a positive definite matrix."""
+    if len(matrix) <= 4:
+        return _invert_by_bordering(matrix)
+    if _is_small(matrix):
+        return _invert_by_elimination(matrix)
+    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    half = solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
+    return adjoint(half) @ half, 2 * jnp.log(diagonal(factor)).sum()
+
+
+def solve(matrix: Inexact[Array, "n n"], right: Inexact[Array, "n m"]) -> Inexact[Array, "n m"]:
+    """matrix⁻¹ right, for a positive definite matrix."""
+    if _is_small(matrix):
+        return invert(matrix)[0] @ right
+    return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)
+
+
+def _is_small(matrix: Array) -> bool:
+    return len(matrix) * matrix.dtype.itemsize <= _ELIMINATION_ROW_BYTES
+
+
+def _invert_by_bordering(matrix: Array) -> tuple[Array, Array]:
+    """Grow the inverse a row and a column at a time, as straight-line code on its entries."""
+    inverse: list[list[Array]] = []
+    log_det = jnp.zeros((), matrix.real.dtype)
+    for k in range(len(matrix)):
+        column = [sum(x * matrix[j, k] for j, x in enumerate(row)) for row in inverse]
+        pivot = matrix[k, k].real - sum((matrix[k, j] * x).real for j, x in enumerate(column))
+        edge = [*column, -jnp.ones((), matrix.dtype)]
+        padded = [*([*row, 0] for row in inverse), [0] * (k + 1)]
+        inverse = [
+            [x + a * jnp.conj(b) * (1 / pivot) for x, b in zip(row, edge, strict=True)]
+            for row, a in zip(padded, edge, strict=True)
+        ]
+        log_det += jnp.log(pivot)
+    return jnp.stack([jnp.stack(row) for row in inverse]), log_det
+
+
+def _invert_by_elimination(matrix: Array) -> tuple[Array, Array]:
+    """Gauss-Jordan sweeps, each one rank-one update, on the matrix scaled to a unit diagonal."""
+    size, scale = len(matrix), lax.rsqrt(diagonal(matrix))
+
+    # A sweep's two vectors travel in the loop's state. Computed beside the update that uses them,
+    # they would be fused into it and recomputed for every element.
+    def sweep(k: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        swept, column, row, log_det = state
+        swept -= column[:, None] * row
+        row = lax.dynamic_index_in_dim(swept, k, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False).real
+        row -= jnp.arange(size) == k
+        return swept, row.conj() * (1 / pivot), row, log_det + jnp.log(pivot)
+
+    nothing = jnp.zeros(size, matrix.dtype)
+    start = (rescale(matrix, scale), nothing, nothing, -2 * jnp.log(scale).sum())
+    swept, column, row, log_det = lax.fori_loop(0, size, sweep, start)
+    return rescale(add_diagonal(column[:, None] * row - swept, 2.0), scale), log_det

@@ -1,0 +1,54 @@
+"""The highest peaks of a spectrum on a manifold's grid."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from jaxdoa.core.manifold import Manifold
+
+
+class Peaks(NamedTuple):
+    """Highest first. Where the spectrum has too few peaks, the spare ones are not `found`."""
+
+    index: Int[Array, " z"]  # type: ignore[assignment]
+    found: Bool[Array, " z"]
+
+
+def neighbours(values: Array, manifold: Manifold, beyond: float | Array) -> tuple[Array, Array]:
+    """The values one grid point before and one after, with `beyond` past an end."""
+    edge = jnp.full(1, beyond, values.dtype)
+    first, last = (values[-1:], values[:1]) if manifold.wraps else (edge, edge)
+    return jnp.concatenate([first, values[:-1]]), jnp.concatenate([values[1:], last])
+
+
+def highest_peaks(
+    spectrum: Float[Array, " k"], manifold: Manifold, count: int, rank: Array | None = None
+) -> Peaks:
+    """The `count` local maxima of `spectrum` that are highest, or highest in `rank` if given."""
+    before, after = neighbours(spectrum, manifold, -jnp.inf)
+    is_peak = (spectrum > before) & (spectrum >= after)
+    left = jnp.where(is_peak, spectrum if rank is None else rank, -jnp.inf)
+    points = jnp.arange(len(spectrum))
+    indices, heights = [], []
+    for _ in range(count):
+        heights.append(left.max())
+        indices.append(jnp.where(left == heights[-1], points, 0).max())
+        left = jnp.where(points == indices[-1], -jnp.inf, left)
+    return Peaks(jnp.stack(indices), jnp.stack(heights) > -jnp.inf)
+
+
+def vertices(spectrum: Float[Array, " k"], manifold: Manifold, index: Array) -> Float[Array, " z"]:
+    """Directions at the top of the parabola through each peak and its two neighbours."""
+    size = len(spectrum)
+    near = index + jnp.arange(-1, 2)[:, None]
+    near = near % size if manifold.wraps else jnp.clip(near, 0, size - 1)
+    (x0, x1, x2), (y0, y1, y2) = manifold.grid[near], spectrum[near]
+    back, ahead = x0 - x1, x2 - x1
+    if manifold.wraps:
+        back = jnp.full_like(back, manifold.grid[0] - manifold.grid[1])
+        ahead = -back
+    bend = 2 * ((y0 - y1) * ahead - (y2 - y1) * back)
+    shift = ((y0 - y1) * ahead**2 - (y2 - y1) * back**2) / jnp.where(bend == 0, 1, bend)
+    return x1 + jnp.where(bend == 0, 0, shift)

@@ -1,0 +1,110 @@
+"""What an estimate holds."""
+
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Complex, Float, Int
+
+
+class Status(IntEnum):
+    """How one trial ended. Where several codes apply, the highest is given."""
+
+    OK = 0
+    UNMODELLED = 1
+    ALIASED = 2
+    MAX_STEPS = 3
+    MISSING_SOURCES = 4
+    FAILED = 5
+    NO_SIGNAL = 6
+    NOT_FINITE = 7
+
+    @property
+    def advice(self) -> str:
+        """What the code means, and what to do about it."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.OK: "The method ran to its end.",
+    Status.UNMODELLED: (
+        "The data hold more than the sources asked for, such as weaker or coherent arrivals. "
+        "The strongest are reported; raise num_sources to see more."
+    ),
+    Status.ALIASED: (
+        "The sensors are more than half a wavelength apart, and another direction fits as well. "
+        "The one nearest broadside is reported. A lower frequency would tell them apart."
+    ),
+    Status.MAX_STEPS: (
+        "The solver had not settled at its last step. Raise max_steps, or ask for fewer sources."
+    ),
+    Status.MISSING_SOURCES: (
+        "Fewer sources were found than asked for. Use only those marked valid."
+    ),
+    Status.FAILED: "The arithmetic broke down. Try dtype='complex128', or fewer sources.",
+    Status.NO_SIGNAL: "Fewer than two channels hold anything but zeros. Check the recording.",
+    Status.NOT_FINITE: "The data hold NaN or infinity. Remove or fill those samples.",
+}
+
+
+class Fault(IntFlag):
+    """What is wrong with one sensor."""
+
+    DEAD = 1
+    """It hears the sources at least 20 dB below the median sensor."""
+    INVERTED = 2
+    """Its phase is more than 120° from the others'."""
+    NOISY = 4
+    """Its noise is at least 10 dB above the median sensor's."""
+
+
+class History(NamedTuple):
+    """A solver's state after each step. Rows past `Estimate.steps` repeat the last one."""
+
+    angles: Float[Array, "... steps sources"]
+    gains: Complex[Array, "... steps sensors"]
+    noise: Float[Array, "... steps sensors"]
+    spectrum: Float[Array, "... steps grid"]
+    objective: Float[Array, "... steps"]
+    """The log-likelihood or variational bound that the solver raises, up to a constant."""
+
+
+class Estimate(NamedTuple):
+    """Sources, strongest first, and sensors, for each trial. Every method returns this."""
+
+    angles: Float[Array, "... sources"]
+    """Degrees from the array's axis. NaN where not `valid`."""
+    std: Float[Array, "... sources"]
+    """Standard error of each angle in degrees, with `ramp_std` included."""
+    powers: Float[Array, "... sources"]
+    """Variance of each source at a sensor of gain 1, in the data's units squared."""
+    valid: Bool[Array, "... sources"]
+    gains: Complex[Array, "... sensors"]
+    """Each sensor's response: divide by it to correct. 1 if the method does not calibrate."""
+    noise: Float[Array, "... sensors"]
+    """Noise variance at each sensor's output. For Student-t noise, its squared scale."""
+    faults: Int[Array, "... sensors"]
+    """`Fault` bits."""
+    spectrum: Float[Array, "... grid"]
+    """Power in each direction of `grid`. For the subspace methods, a height without units."""
+    grid: Float[Array, " grid"]
+    """Degrees from the array's axis, rising."""
+    ramp_std: Float[Array, "..."]
+    """The uncertainty in cos(angle), common to all sources, that blind calibration leaves."""
+    steps: Int[Array, "..."]
+    status: Int[Array, "..."]
+    """`Status` codes."""
+    dof: Float[Array, "..."] | None = None
+    """Degrees of freedom of the Student-t noise."""
+    waveforms: Complex[Array, "... sources snapshots"] | None = None
+    """With `waveforms=True`: each source as a sensor of gain 1 at the origin would hear it."""
+    weights: Float[Array, "... sensors snapshots"] | None = None
+    """With `weights=True`: how far each sample was believed. Impulses are near 0."""
+    history: History | None = None
+    """With `history=True`."""
+
+    @property
+    def elevations(self) -> Float[Array, "... sources"]:
+        """NaN, because a line array does not measure elevation."""
+        return jnp.full(self.angles.shape, jnp.nan)

@@ -1,0 +1,1 @@
+"""Means, covariances and log-likelihoods, shared by estimators, bounds and simulation."""
