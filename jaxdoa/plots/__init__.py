@@ -1,0 +1,1 @@
+"""Figures from results. Nothing here uses pyplot or changes matplotlib's settings."""
