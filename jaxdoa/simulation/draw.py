@@ -1,0 +1,154 @@
+"""Simulated snapshots, drawn from the model that the estimators and bounds assume."""
+
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray, steering
+from jaxdoa.core.matrices import adjoint
+from jaxdoa.models import gaussian
+from jaxdoa.models.noise import Gaussian
+
+_GAUSSIAN = Gaussian()
+
+
+class Simulated(NamedTuple):
+    """Simulated data, with a leading axis if `trials` was given."""
+
+    snapshots: Complex[Array, "... sensors snapshots"]
+    waveforms: Complex[Array, "... sources snapshots"]
+    """Each source as a sensor of gain 1 at the origin hears it."""
+
+
+class Scene(NamedTuple):
+    """Everything about one trial except its waveforms and its samples of noise."""
+
+    offsets: Float[Array, " n"]
+    angles: Float[Array, " z"]
+    source_covariance: Complex[Array, "z z"]
+    gains: Complex[Array, " n"]
+    noise: Float[Array, " n"]
+    noise_law: Any
+
+
+def simulate(
+    key: Array,
+    array: SensorArray,
+    angles: Any,
+    *,
+    num_snapshots: int,
+    powers: Any = 1.0,
+    noise: Any = 1.0,
+    gains: Any = None,
+    noise_law: Any = _GAUSSIAN,
+    correlation: Any = 0.0,
+    trials: int | None = None,
+) -> Simulated:
+    """Draw snapshots of circular Gaussian sources in noise.
+
+    Args:
+        key: A JAX random key. Each trial depends only on it and on the trial's index.
+        array: The sensors.
+        angles: Degrees from the array's axis, one for each source.
+        num_snapshots: Snapshots in a trial.
+        powers: The variance of the sources: one number, or one for each.
+        noise: The variance at the sensors' output, after the gains: one number, or one for each.
+            It multiplies the power of `noise_law`'s samples.
+        gains: Each sensor's complex response. By default 1.
+        noise_law: A law from `jaxdoa.models.noise`, or a pytree with `sample(key, shape)`.
+        correlation: The correlation coefficient of each pair of sources, 1 if they are coherent,
+            or the whole matrix of them.
+        trials: If given, the length of a leading batch axis.
+    """
+    for name, size in {"num_snapshots": num_snapshots, "trials": trials}.items():
+        if (size is not None or name != "trials") and not (isinstance(size, Integral) and size > 0):
+            raise InputError(f"{name} must be a whole number, 1 or more, not {size!r}.")
+    count, sensors = np.size(angles), len(array)
+    powers = _each("powers", powers, count, "source", low=0)
+    scene = Scene(
+        array.offsets,
+        _each("angles", angles, count, "source", low=0, high=180),
+        source_covariance(powers, correlation),
+        _each("gains", 1 if gains is None else gains, sensors, "sensor") + 0j,
+        _each("noise", noise, sensors, "sensor", low=0),
+        noise_law,
+    )
+    return _simulate(key, scene, num_snapshots, trials)
+
+
+def source_covariance(powers: Any, correlation: Any) -> Any:
+    """The sources' covariance, from their powers and one coefficient or a matrix of them."""
+    count, xp = len(powers), _namespace(correlation)
+    matrix = xp.asarray(correlation) + 0j
+    if matrix.ndim == 0:
+        above = xp.triu(xp.full((count, count), matrix), 1)
+        matrix = xp.eye(count) + above + above.conj().T
+    if matrix.shape != (count, count):
+        raise InputError(f"correlation must be one number or a {count} x {count} matrix.")
+    if xp is np and not (
+        np.allclose(matrix, matrix.conj().T)
+        and np.allclose(matrix.diagonal(), 1)
+        and (np.linalg.eigvalsh(matrix) > -1e-6).all()
+    ):
+        raise InputError(
+            f"No {count} sources can have the correlation {correlation}: its matrix must be "
+            "Hermitian and positive semidefinite, with ones on the diagonal."
+        )
+    return (powers[:, None] * powers) ** 0.5 * matrix
+
+
+def draw_trial(key: Array, scene: Scene, num_snapshots: int) -> Simulated:
+    """One trial. Scenes that differ only in their levels scale the same random numbers."""
+    for_sources, for_noise = jax.random.split(key)
+    unit_sources = _GAUSSIAN.sample(for_sources, (len(scene.angles), num_snapshots))
+    unit_noise = scene.noise_law.sample(for_noise, (len(scene.offsets), num_snapshots))
+    response = steering(scene.offsets, jnp.cos(jnp.deg2rad(scene.angles)))
+    with jax.default_matmul_precision("highest"):
+        waveforms = _square_root(scene.source_covariance) @ unit_sources
+        signal = gaussian.mean(response, scene.gains, waveforms)
+    return Simulated(signal + jnp.sqrt(scene.noise)[:, None] * unit_noise, waveforms)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _simulate(key: Array, scene: Scene, num_snapshots: int, trials: int | None) -> Simulated:
+    def trial(index: Array | int) -> Simulated:
+        return draw_trial(jax.random.fold_in(key, index), scene, num_snapshots)
+
+    return trial(0) if trials is None else jax.vmap(trial)(jnp.arange(trials))
+
+
+def _square_root(covariance: Complex[Array, "z z"]) -> Complex[Array, "z z"]:
+    """Not Cholesky's, which coherent sources would break. Scaled, so that weak sources survive."""
+    scale = jnp.sqrt(covariance.diagonal().real)
+    safe = jnp.where(scale > 0, scale, 1)
+    values, vectors = jnp.linalg.eigh(covariance / jnp.outer(safe, safe))
+    values = jnp.where(values > 8 * len(values) * jnp.finfo(values.dtype).eps, values, 0)
+    return (scale[:, None] * vectors * jnp.sqrt(values)) @ adjoint(vectors)
+
+
+def _each(
+    name: str, given: Any, count: int, owner: str, low: float | None = None, high: float = np.inf
+) -> Any:
+    """One value for each source or sensor. Those with a `low` are real."""
+    xp = _namespace(given)
+    values = xp.asarray(given)
+    kinds = "iufc" if low is None else "iuf"
+    if values.dtype.kind not in kinds or values.shape not in ((), (count,)):
+        raise InputError(f"{name} must be one number or {count}, one a {owner}, not {given!r}.")
+    if xp is np and not np.isfinite(values).all():
+        raise InputError(f"{name} must be finite, not {given!r}.")
+    if xp is np and low is not None and ((values < low) | (values > high)).any():
+        raise InputError(f"{name} must lie between {low} and {high}, not {given!r}.")
+    return xp.broadcast_to(values * 1.0, (count,))
+
+
+def _namespace(values: Any) -> Any:
+    """NumPy for values that can be checked now, and JAX for those being traced."""
+    return jnp if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(values)) else np
