@@ -1,0 +1,163 @@
+"""`crb`: the Cramér-Rao bound of an array, over any sweep."""
+
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdoa.bounds import checks, directions
+from jaxdoa.bounds.fisher import check_size, efficiencies, invert_fisher
+from jaxdoa.bounds.precision import in_float64
+from jaxdoa.bounds.result import Bound, Missing
+from jaxdoa.bounds.unknowns import MODELS, POINT_RANKS, Parts, Point, Unknowns, snapshot_fisher
+from jaxdoa.core.batching import map_trials
+from jaxdoa.core.errors import InputError, unknown_name
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.matrices import add_diagonal, diagonal, rescale
+from jaxdoa.models.noise import NoiseLaw
+
+
+def crb(
+    array: SensorArray,
+    angles: Any,
+    source_covariance: Any,
+    noise: Any,
+    num_snapshots: Any,
+    model: str = "stochastic",
+    *,
+    gains: Any = None,
+    unknown_gains: bool = False,
+    trusted: Any = (),
+    fix_ramp: bool = False,
+    phase_std: Any = None,
+    noise_law: NoiseLaw | None = None,
+) -> Bound:
+    """The least standard deviation with which any unbiased estimator can find each quantity.
+
+    Each `...` below is a sweep, and they broadcast together. The arithmetic is float64 whatever
+    JAX's setting, also under `jit`, `vmap` and `grad`.
+
+    Args:
+        array: The sensors. Their positions may be traced, to differentiate by them.
+        angles: Of shape (..., sources), in degrees from the array's axis.
+        source_covariance: Of shape (..., sources, sources), at the origin of the positions; or one
+            power for each source, or one for all. For "deterministic", the sample covariance.
+        noise: The variance at a sensor's output. A number, or shape (..., 1), is one unknown
+            level for all sensors. Shape (..., sensors) is an unknown level for each.
+        num_snapshots: Of shape (...).
+        model: Gaussian sources of unknown covariance ("stochastic") or known to be independent
+            ("uncorrelated"), or unknown waveforms ("deterministic").
+        gains: The true complex gains, of shape (..., sensors). 1 by default.
+        unknown_gains: Whether the gains and phases must be estimated too.
+        trusted: The channels whose gains are known even so.
+        fix_ramp: Whether the phases' tilt along the array is known even so.
+        phase_std: A Gaussian prior on each unknown phase, in degrees, of shape (...).
+        noise_law: A known `StudentT` or `GaussianMixture`, for the deterministic model. `noise`
+            is then its squared scale, or the variance of its background.
+
+    >>> crb(SensorArray.uniform_line(10), [110, 120], 10**0.5, 1.0, 30).std.round(3)
+    array([0.241, 0.261])
+    """
+    if not isinstance(array, SensorArray):
+        raise InputError(f"The array must be a jaxdoa.SensorArray, not {type(array).__name__}.")
+    if not isinstance(model, str) or model not in MODELS:
+        raise unknown_name("model", model, MODELS)
+    sensors, trusted = len(array), array.channels(trusted, "trusted")
+    checks.check_gain_options(unknown_gains, fix_ramp, trusted, phase_std)
+    law = checks.checked_law(noise_law, model)
+    angles, noise = checks.checked_angles(angles), checks.checked_noise(noise, sensors)
+    uncertain = tuple(sorted({*range(sensors)} - {*trusted})) if unknown_gains else ()
+    unknowns = Unknowns(model, sensors, angles.shape[-1], noise.shape[-1], uncertain, fix_ramp)
+    check_size(len(unknowns))
+    points = Point(
+        angles,
+        checks.checked_source_covariance(source_covariance, unknowns.num_sources, model),
+        noise,
+        checks.checked_gains(gains, sensors),
+        checks.positive(num_snapshots, "num_snapshots"),
+        np.array(np.inf) if phase_std is None else checks.positive(phase_std, "phase_std"),  # type: ignore[arg-type]
+    )
+    sweep = checks.sweep_shape(_leading_shapes(points))
+    bound = in_float64(lambda: _sweep(array.offsets, points, law, unknowns, sweep))
+    return bound._replace(causes=bound.causes.astype(np.int32))
+
+
+def _leading_shapes(points: Point) -> dict[str, tuple[int, ...]]:
+    fields = zip(Point._fields, points, POINT_RANKS, strict=True)
+    return {name: x.shape[: x.ndim - rank] for name, x, rank in fields}
+
+
+@partial(jax.jit, static_argnums=(3, 4))
+def _sweep(
+    offsets: Array, points: Point, law: NoiseLaw | None, unknowns: Unknowns, sweep: tuple[int, ...]
+) -> Bound:
+    offsets, points, law = jax.tree.map(
+        lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float64)), (offsets, points, law)
+    )
+    points = points._replace(source_covariance=points.source_covariance + 0j)
+    on_mean, on_level = (1.0, 1.0) if law is None else efficiencies(law)
+    weights = jnp.sqrt(unknowns.join(Parts(on_mean, on_mean, on_level, on_mean, on_mean)))
+    if not sweep:
+        return _bound(offsets, points, weights, unknowns)
+
+    # What is not swept stays out of the batch, and whatever depends on it alone is computed once.
+    def gather(index: Array) -> dict[str, Array]:
+        place = jnp.unravel_index(index, sweep)
+        return {
+            name: getattr(points, name)[tuple(map(jnp.mod, place[-len(shape) :], shape))]
+            for name, shape in _leading_shapes(points).items()
+            if shape
+        }
+
+    def solve(swept: dict[str, Array]) -> Bound:
+        return _bound(offsets, points._replace(**swept), weights, unknowns)
+
+    elements = len(unknowns) * max(len(unknowns), unknowns.num_sensors * unknowns.num_sources)
+    bound = map_trials(gather, solve, jnp.arange(prod(sweep)), elements)  # type: ignore[arg-type]
+    return jax.tree.map(lambda x: x.reshape(*sweep, -1), bound)
+
+
+def _bound(offsets: Array, point: Point, weights: Array, unknowns: Unknowns) -> Bound:
+    """The bound at one point. `weights` turn Gaussian noise's information into the law's."""
+    fisher = point.num_snapshots * rescale(snapshot_fisher(offsets, point, unknowns), weights)
+    prior = unknowns.join(Parts(0.0, 0.0, 0.0, 0.0, jnp.deg2rad(point.phase_std) ** -2))
+    inverse = invert_fisher(add_diagonal(fisher, prior), unknowns.fixed_combinations(offsets))
+    # Traced values could not be checked beforehand.
+    powers = diagonal(point.source_covariance)
+    is_possible = (point.noise > 0).all() & (powers >= 0).all() & (point.num_snapshots > 0)
+    std = unknowns.split(jnp.where(is_possible, inverse.std, jnp.nan))
+    angle_std = _times(std.directions, directions.degrees_per_unit(point.angles))
+    stds = (
+        jnp.where(directions.on_axis(point.angles), jnp.inf, angle_std),
+        _times(unknowns.by_channel(std.amplitudes), jnp.abs(point.gains)),
+        jnp.rad2deg(unknowns.by_channel(std.phases)),
+        _times(std.noise, point.noise),
+    )
+    return Bound(*stds, _causes(point, unknowns, *stds))
+
+
+def _times(std: Array, factor: Array) -> Array:
+    """A product that keeps infinity, and keeps it out of the gradients of the other entries."""
+    return jnp.where(jnp.isinf(std), jnp.inf, jnp.where(jnp.isinf(std), 0, std) * factor)
+
+
+def _causes(point: Point, unknowns: Unknowns, *stds: Array) -> Array:
+    """Name the cause of each infinity. The Fisher matrix alone decides what is infinite."""
+    num_trusted = unknowns.num_sensors - len(unknowns.uncertain)
+    is_tilt_free = (num_trusted < 2 and not unknowns.fix_ramp) & jnp.isinf(point.phase_std)
+    ramp = is_tilt_free * int(Missing.RAMP)
+    reference = (num_trusted == 0) * int(Missing.REFERENCE)
+    deaf = (point.gains == 0) * int(Missing.SIGNAL)
+    silent = (diagonal(point.source_covariance) == 0) * int(Missing.SIGNAL)
+    on_axis = directions.on_axis(point.angles) * int(Missing.OFF_AXIS)
+    suspects = (ramp | silent | on_axis, reference | deaf, ramp | reference | deaf, 0)
+    found = [
+        jnp.where(jnp.isinf(std), jnp.where(suspect == 0, int(Missing.SENSORS), suspect), 0)
+        for std, suspect in zip(stds, suspects, strict=True)
+    ]
+    bits = np.array(list(Missing))
+    return jnp.stack([(cause[:, None] & bits).max(axis=0).sum() for cause in found]).astype(float)

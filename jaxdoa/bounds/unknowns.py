@@ -1,0 +1,126 @@
+"""What is unknown in the array's model, and the Fisher matrix of it at one point of a sweep."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Complex, Float
+
+from jaxdoa.bounds import directions
+from jaxdoa.bounds.fisher import fisher_matrix
+from jaxdoa.core.matrices import add_diagonal, phasor, rescale, unpack
+from jaxdoa.models import gaussian
+
+MODELS = ("stochastic", "uncorrelated", "deterministic")
+
+
+class Point(NamedTuple):
+    """The true values at one point of a sweep."""
+
+    angles: Float[Array, " z"]
+    source_covariance: Complex[Array, "z z"]
+    noise: Float[Array, " levels"]
+    gains: Complex[Array, " n"]
+    num_snapshots: Float[Array, ""]
+    phase_std: Float[Array, ""]
+    """Degrees. Infinite if there is no prior."""
+
+
+POINT_RANKS = (1, 2, 1, 1, 0, 0)
+
+
+class Parts(NamedTuple):
+    """A vector of unknowns by its parts. Each is a departure from the truth."""
+
+    directions: Any
+    sources: Any
+    noise: Any
+    """Relative to each level."""
+    amplitudes: Any
+    """Relative to each uncertain sensor's amplitude."""
+    phases: Any
+    """Radians."""
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """Which quantities the data must supply. Nothing else shapes the compiled program."""
+
+    model: str
+    num_sensors: int
+    num_sources: int
+    num_levels: int
+    uncertain: tuple[int, ...]
+    """The channels whose gains are unknown."""
+    fix_ramp: bool
+
+    @property
+    def sizes(self) -> Parts:
+        count, gains = self.num_sources, len(self.uncertain)
+        sources = {"uncorrelated": count, "stochastic": count**2, "deterministic": 2 * count**2}
+        return Parts(count, sources[self.model], self.num_levels, gains, gains)
+
+    def __len__(self) -> int:
+        return sum(self.sizes)
+
+    def split(self, vector: Array) -> Parts:
+        return Parts(*jnp.split(vector, np.cumsum(self.sizes)[:-1]))
+
+    def join(self, parts: Parts) -> Array:
+        """The inverse of `split`. A single number stands for a whole part."""
+        return jnp.concatenate(list(map(jnp.broadcast_to, parts, [(n,) for n in self.sizes])))
+
+    def by_channel(self, values: Array) -> Array:
+        """Values for the uncertain sensors in their channels' places, and zeros elsewhere."""
+        if not self.uncertain:
+            return jnp.zeros(self.num_sensors)
+        places = np.zeros(self.num_sensors, int)
+        places[list(self.uncertain)] = 1 + np.arange(len(values))
+        return jnp.pad(values, (1, 0))[places]
+
+    def fixed_combinations(self, offsets: Array) -> Float[Array, "k p"] | None:
+        """With `fix_ramp`, the phases' tilt about the trusted sensors, or else about the centre."""
+        if not (self.fix_ramp and self.uncertain):
+            return None
+        trusted = np.setdiff1d(range(self.num_sensors), self.uncertain)
+        pivot = (offsets[trusted] if len(trusted) else offsets).mean(axis=0)
+        ramps = directions.ramps(offsets[np.array(self.uncertain)] - pivot)
+        return jnp.stack([self.join(Parts(0.0, 0.0, 0.0, 0.0, ramp)) for ramp in ramps])
+
+
+def snapshot_fisher(offsets: Array, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
+    """The information that one snapshot in Gaussian noise holds on the unknowns."""
+    count, truth = unknowns.num_sources, directions.from_angles(point.angles)
+    # From a far-off origin, a change of direction is almost all a change of the source's phase.
+    centre = offsets.mean(axis=0, keepdims=True)
+    at_centre = rescale(point.source_covariance, directions.response(centre, truth)[0])
+
+    def scene(moved: Parts) -> gaussian.Scene:
+        gains, sources = point.gains, at_centre
+        if unknowns.uncertain:
+            amplitudes, phases = map(unknowns.by_channel, (moved.amplitudes, moved.phases))
+            gains *= (1 + amplitudes) * phasor(phases)
+        if unknowns.model == "uncorrelated":
+            sources = add_diagonal(sources, moved.sources)
+        elif unknowns.model == "stochastic":
+            sources += unpack(moved.sources.reshape(count, count))
+        steering = directions.response(offsets - centre, truth + moved.directions)
+        noise = jnp.broadcast_to(point.noise * (1 + moved.noise), len(offsets))
+        return gaussian.Scene(steering, gains, sources, noise)
+
+    def mixing(moved: Parts) -> Complex[Array, "z z"]:
+        real, imaginary = moved.sources.reshape(2, count, count)
+        return add_diagonal(real + 1j * imaginary, 1.0)
+
+    def expected_log_likelihood(model_vector: Array, true_vector: Array) -> Array:
+        model, true = unknowns.split(model_vector), unknowns.split(true_vector)
+        if unknowns.model == "deterministic":
+            return gaussian.expected_log_likelihood_given_waveforms(
+                scene(model), mixing(model), scene(true), mixing(true)
+            )
+        return gaussian.expected_log_likelihood(scene(model), scene(true))
+
+    elements = count * max(count, len(offsets))
+    return fisher_matrix(expected_log_likelihood, jnp.zeros(len(unknowns)), elements)
