@@ -1,0 +1,129 @@
+"""Powers, noise and standard errors, for sources at directions that any method has found.
+
+The model is R = A P Aᴴ + σ² I, with a full source covariance P. Q is an orthonormal basis of the
+steering vectors A, D their derivatives, and Π = I − Q Qᴴ.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool, Complex, Float
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, squared
+from jaxdoa.estimators.contract import Fit, Trial
+from jaxdoa.estimators.standard.subspace import orthonormalize, rounding_level
+
+# Of a cosine about which nothing is known.
+_BLIND_VARIANCE = 1 / 3
+# A steering vector with less than this share of its length outside the others' span adds nothing.
+_LEAST_NEW_SHARE = 1e-3
+_DAMPING_IN_EPSILONS = 32
+
+
+class Projection(NamedTuple):
+    """The covariance as seen from a set of directions. Absent sources have zero columns."""
+
+    basis: Complex[Array, "n z"]
+    """Q."""
+    inner: Complex[Array, "z z"]
+    """Qᴴ R Q."""
+    unmix: Complex[Array, "z z"]
+    """Q unmix holds the beams that pass one source each and null the others."""
+    leak: Complex[Array, "z z"]
+    """Dᴴ Π R Q, which is zero if the directions explain the covariance."""
+    curvature: Complex[Array, "z z"]
+    """Dᴴ Π D."""
+
+
+def project(
+    covariance: Complex[Array, "n n"],
+    manifold: Manifold,
+    directions: Float[Array, " z"],
+    present: Bool[Array, " z"],
+) -> Projection:
+    """Everything about the sources that the likelihood and its derivatives need."""
+    size = manifold.num_sensors
+    steering = jnp.where(present, manifold.steering(directions), 0)
+    tangents = 1j * manifold.phase_slopes(directions) * steering
+    basis = orthonormalize(steering, _LEAST_NEW_SHARE * size**0.5)
+    tangents -= basis @ (adjoint(basis) @ tangents)
+    image, mix = covariance @ basis, adjoint(basis) @ steering
+    overlaps = add_diagonal(adjoint(mix) @ mix, _damping(mix) * size)
+    return Projection(
+        basis=basis,
+        inner=adjoint(basis) @ image,
+        unmix=mix @ invert(overlaps)[0],
+        leak=adjoint(tangents) @ image,
+        curvature=adjoint(tangents) @ tangents,
+    )
+
+
+def scoring_step(
+    seen: Projection, beams: Complex[Array, "z z"], weight: Array, free: Array | bool = True
+) -> tuple[Float[Array, " z"], Float[Array, " z"]]:
+    """Fisher's scoring step for the `free` directions, and their Cramér-Rao variances.
+
+    `beams` is `unmix` shrunk by the share of its output that is signal. `weight` is L / σ².
+    """
+    free = jnp.broadcast_to(free, len(beams))
+    score = 2 * weight * (seen.leak * beams.T).real.sum(axis=1) * free
+    signal = adjoint(beams) @ seen.inner @ beams
+    fisher = 2 * weight * (seen.curvature * signal.T).real * (free[:, None] & free)
+    floor = _damping(fisher) * jnp.abs(diagonal(fisher)) + 1 / _BLIND_VARIANCE
+    bound, _ = invert(add_diagonal(fisher, floor))
+    return bound @ score, diagonal(bound)
+
+
+def describe(
+    trial: Trial,
+    manifold: Manifold,
+    directions: Float[Array, " z"],
+    valid: Bool[Array, " z"],
+    spectrum: Float[Array, " k"] | None = None,
+) -> Fit:
+    """The whole answer for these directions. The default spectrum has a line for each source.
+
+    A variance has three parts: the bound; the squared distance to the likelihood's peak, which
+    shows what this method loses against it; and the chance that the source is only noise.
+    """
+    size, length, count = manifold.num_sensors, trial.num_snapshots, valid.sum()
+    directions = manifold.in_sight(directions)
+    seen = project(trial.covariance, manifold, directions, valid)
+    rounding = rounding_level(trial.covariance)
+
+    # A snapshot's dimensions that are left to the noise. A direction uses up half of one in all.
+    spare = (size - count - count / (2 * length)).astype(rounding.dtype)
+    outside = diagonal(trial.covariance).sum() - diagonal(seen.inner).sum()
+    noise = jnp.maximum(outside, rounding / 2) / jnp.where(spare > 0, spare, 1)
+
+    outputs = (seen.unmix.conj() * (seen.inner @ seen.unmix)).real.sum(axis=0)
+    noise_gains = squared(seen.unmix).sum(axis=0)
+    powers = jnp.maximum(outputs - (noise + rounding) * noise_gains, 0)
+    snr = jnp.where(powers > 0, powers / (noise * noise_gains), 0)
+    step, bound = scoring_step(seen, seen.unmix * (snr / (1 + snr)), length / noise)
+
+    # The log-likelihood ratio for each source, against as many chances as there are beams.
+    evidence = length * ((spare + 1) * jnp.log1p(snr / (spare + 1)) - jnp.log1p(snr))
+    doubt = jax.nn.sigmoid(jnp.log(size) - evidence)
+    return Fit(
+        directions=directions,
+        variances=bound + step**2 + doubt * _BLIND_VARIANCE,
+        powers=powers,
+        noise=jnp.full(size, noise),
+        spectrum=_lines(directions, powers, manifold) if spectrum is None else spectrum,
+        valid=valid & (spare > 0),
+    )
+
+
+def _lines(directions: Array, powers: Array, manifold: Manifold) -> Float[Array, " k"]:
+    """Each power at the grid point nearest to its source."""
+    gaps = jnp.abs(manifold.grid - directions[:, None])
+    return jnp.where(gaps == gaps.min(axis=1, keepdims=True), powers[:, None], 0).sum(axis=0)
+
+
+def _damping(matrix: Array) -> float:
+    """The share of its diagonal that keeps a singular matrix positive through rounding."""
+    return _DAMPING_IN_EPSILONS * float(jnp.finfo(matrix.dtype).eps)

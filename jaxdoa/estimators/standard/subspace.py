@@ -1,0 +1,77 @@
+"""The signal subspace of a covariance, by orthogonal iteration."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Complex, Float
+
+from jaxdoa.core.loop import iterate
+from jaxdoa.core.matrices import adjoint, diagonal, squared
+
+# The iteration stops once its own error is this share of the error that the noise causes.
+_SHARE_OF_SAMPLING_ERROR = 0.01
+_MAX_STEPS = 1000
+
+
+class Subspace(NamedTuple):
+    """Orthonormal columns. Those beyond the covariance's rank are zero and not `present`."""
+
+    basis: Complex[Array, "n z"]
+    present: Bool[Array, " z"]
+    steps: Array
+
+
+def rounding_level(covariance: Complex[Array, "n n"]) -> Float[Array, ""]:
+    """How far rounding may have moved an eigenvalue."""
+    return 2 * jnp.finfo(covariance.dtype).eps * diagonal(covariance).sum()
+
+
+def orthonormalize(columns: Complex[Array, "n z"], shortest: float = 0.0) -> Complex[Array, "n z"]:
+    """Modified Gram-Schmidt. A column with no more than `shortest` left of it becomes zero."""
+    position = jnp.arange(columns.shape[1])
+
+    def remove(k: Array, rows: Array) -> Array:
+        row = lax.dynamic_index_in_dim(rows, k, keepdims=False, allow_negative_indices=False)
+        overlaps = (rows * row.conj()).sum(axis=1)
+        power = lax.dynamic_index_in_dim(overlaps, k, allow_negative_indices=False).real
+        shares = jnp.where((position > k) & (power > shortest**2), overlaps * (1 / power), 0)
+        return rows - shares[:, None] * row
+
+    rows = lax.fori_loop(0, len(position) - 1, remove, columns.T)
+    power = squared(rows).sum(axis=1)
+    return rows.T * jnp.where(power > shortest**2, lax.rsqrt(power), 0)
+
+
+def signal_subspace(
+    covariance: Complex[Array, "n n"], num_sources: int, num_snapshots: int
+) -> Subspace:
+    """The span of the eigenvectors with the `num_sources` largest eigenvalues."""
+    size = len(covariance)
+    total, rounding = diagonal(covariance).sum(), rounding_level(covariance)
+
+    def step(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        basis, _ = state
+        # The small shift keeps the columns independent when the covariance is singular.
+        image = covariance @ basis + rounding * basis
+        inner = adjoint(basis) @ image
+        levels = diagonal(inner)
+        noise = jnp.maximum(total - levels.sum(), 0) / (size - num_sources)
+        sampling = levels * noise * size / num_snapshots
+        allowed = _SHARE_OF_SAMPLING_ERROR**2 * sampling + (2 * rounding) ** 2
+        residual = squared(image - basis @ inner).sum(axis=0)
+        return (orthonormalize(image), levels), (residual / allowed).max()
+
+    start = _generic_basis(size, num_sources).astype(covariance.dtype)
+    no_levels = jnp.zeros(num_sources, total.dtype)
+    run = iterate(step, (jnp.asarray(start), no_levels), tolerance=1.0, max_steps=_MAX_STEPS)
+    basis, levels = run.state
+    present = levels > 2 * rounding
+    return Subspace(jnp.where(present, basis, 0), present, run.steps)
+
+
+def _generic_basis(size: int, count: int) -> np.ndarray:
+    """Chirps, which overlap with a source in any direction."""
+    rates = np.sqrt(2) + np.sqrt(5) * np.arange(count)
+    return np.linalg.qr(np.exp(1j * np.outer(np.arange(1, size + 1) ** 2, rates)))[0]
