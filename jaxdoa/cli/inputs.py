@@ -1,0 +1,73 @@
+"""The options that say what to read, shared by every command that takes a recording."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import MAX_SENSORS
+
+_FILES = "Reading the files"
+
+Files = Annotated[
+    list[Path], Argument(help="One file, one file a channel, or a run of files in time.")
+]
+Array = Annotated[
+    Path | None, Option(metavar="FILE", help="Sensor positions: a table with x,y,z in metres.")
+]
+Band = Annotated[
+    tuple[float, float] | None, Option(metavar="LOW HIGH", help="The frequencies to use, in Hz.")
+]
+Start = Annotated[float, Option(metavar="S", help="Seconds to skip.")]
+Duration = Annotated[float | None, Option(metavar="S", help="Seconds to use. All, if not given.")]
+Channels = Annotated[
+    str | None, Option(metavar="LIST", help="Channels to use, from 0, such as 0-2,4-7.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
+SampleRate = Annotated[
+    float | None,
+    Option(metavar="HZ", help="If the file gives none, or rounds it.", rich_help_panel=_FILES),
+]
+Carrier = Annotated[
+    float | None,
+    Option(metavar="HZ", help="What complex samples were mixed down from.", rich_help_panel=_FILES),
+]
+StartTime = Annotated[
+    str | None,
+    Option(metavar="ISO", help="Of the first sample, with its time zone.", rich_help_panel=_FILES),
+]
+Variable = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The samples in a MAT, HDF5 or NPZ file.", rich_help_panel=_FILES),
+]
+RawFormat = Annotated[
+    str | None,
+    Option(metavar="TYPE", help="Of a file with no header: cf32, ri16...", rich_help_panel=_FILES),
+]
+
+
+def parse_channels(text: str | None) -> list[int] | None:
+    """'0-2,5' as [0, 1, 2, 5]."""
+    if text is None:
+        return None
+    channels: list[int] = []
+    for part in text.split(","):
+        ends = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", part)
+        if not ends or not int(ends[1]) <= int(ends[2] or ends[1]) < MAX_SENSORS:
+            raise InputError(f"{text!r} is not a list of channels, such as 0-2,5.")
+        channels.extend(range(int(ends[1]), int(ends[2] or ends[1]) + 1))
+    return channels
+
+
+def check_picture(output: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse, before the work is done, a picture that cannot be saved or would replace an input."""
+    from jaxdoa.plots.style import check_format
+
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is an input, and will not be overwritten. Choose another name.")
+    check_format(output)
+    if not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: there is no folder {output.parent}.")

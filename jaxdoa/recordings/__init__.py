@@ -1,0 +1,19 @@
+"""From files to snapshots and bearings. A format's library is imported when a file needs it."""
+
+from jaxdoa.recordings.geometry import Geometry, read_geometry
+from jaxdoa.recordings.locating import Located, locate
+from jaxdoa.recordings.opening import open_array, open_recording
+from jaxdoa.recordings.recording import Recording
+from jaxdoa.recordings.snapshots import Narrowband, narrowband
+
+__all__ = [
+    "Geometry",
+    "Located",
+    "Narrowband",
+    "Recording",
+    "locate",
+    "narrowband",
+    "open_array",
+    "open_recording",
+    "read_geometry",
+]

@@ -1,0 +1,192 @@
+"""Turns samples into snapshots of one narrow band, and finds the frequency that they refer to."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Complex
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.recordings.recording import BLOCK_ELEMENTS, Recording, checked_positive
+
+MAX_SNAPSHOT_ELEMENTS = 2**25
+_MAX_FRAME_ELEMENTS = 2**23
+_FEWEST_SAMPLES = 32
+# Enough bins for sharp band edges, and no more, so that an impulse spoils few snapshots.
+_BINS_WANTED = 12
+# The width of the Hann window's main lobe.
+_FEWEST_BINS = 4
+
+
+class Narrowband(NamedTuple):
+    """Snapshots, scaled so that their mean power is the samples' mean square within the band."""
+
+    snapshots: Complex[np.ndarray, "n l"]
+    array: SensorArray
+    """The sensors, with the wavelength of `frequency`."""
+    frequency: float
+    """In Hz: the mean over the power that the channels share, so that noise does not pull it."""
+    band: tuple[float, float]
+    """The edges of the bins used, in Hz."""
+    width: float
+    """In Hz: that of a flat band with the same spread of power. Near 0 for a tone."""
+    covariance: Complex[np.ndarray, "n n"]
+    moment: Complex[np.ndarray, "n n"]
+    """The covariance, with each frequency weighted by its distance from the middle of `band`."""
+    warnings: tuple[str, ...]
+
+
+def narrowband(
+    recording: Recording,
+    positions: Any,
+    *,
+    speed: float,
+    band: tuple[float, float],
+    keep_dc: bool = False,
+) -> Narrowband:
+    """Nearly independent snapshots, about one for each hertz and second.
+
+    Args:
+        recording: From `open_recording` or `Recording.from_samples`.
+        positions: One row a channel, in metres.
+        speed: Of the waves, in metres a second.
+        band: The lowest and highest frequency in Hz. For complex samples, the carrier is included.
+        keep_dc: Keep the samples' mean, for a source at exactly the carrier.
+    """
+    speed = checked_positive(speed, "The speed")
+    sensors = SensorArray(positions)
+    if len(sensors) != recording.num_channels:
+        raise InputError(
+            f"There are {len(sensors)} positions, but {recording.num_channels} channels. Samples "
+            "have shape (channels, samples)."
+        )
+    size, bins = _frame_and_bins(recording, *recording.baseband(band))
+    step = recording.sample_rate / size
+    low, high = (recording.carrier or 0) + step * (bins[[0, -1]] + [-0.5, 0.5])
+
+    blocks, sums, detuned_power, dc_power = (
+        [],
+        np.zeros((2, len(sensors), len(sensors)), complex),
+        0,
+        0,
+    )
+    for block, detuned, dc in _transform(recording, size, bins, keep_dc):
+        blocks.append(block.astype(np.complex64))
+        sums += np.stack([block, detuned * step]) @ block.conj().T
+        detuned_power += (np.abs(detuned * step) ** 2).sum(axis=1)
+        dc_power += dc * block.shape[1]
+    snapshots = np.concatenate(blocks, axis=1)
+    covariance, moment = sums / snapshots.shape[1]
+    levels = covariance.diagonal().real
+    live = levels > 0
+    if live.sum() < 2:
+        raise InputError(
+            f"{recording.name} is silent in this band, on all channels or all but one."
+        )
+
+    mean = moment.diagonal().real[live] / levels[live]
+    mean_square = (detuned_power / snapshots.shape[1])[live] / levels[live]  # type: ignore[index]
+    width = float(np.sqrt(12 * max(np.median(mean_square - mean**2), 0)))
+    _require_narrow(width, sensors.aperture / speed)
+    shift = _shared_shift(covariance[live][:, live], moment[live][:, live])
+    frequency = float(np.clip((low + high) / 2 + shift, max(low - step, low / 2), high + step))
+
+    warnings = list(recording.warnings)
+    if high - low > 1.5 * (band[1] - band[0]):
+        warnings.append(
+            f"A band this narrow is not resolved: {low:.10g} to {high:.10g} Hz is used."
+        )
+    if bins[0] <= 0 <= bins[-1] and dc_power / snapshots.shape[1] > levels.mean():
+        warnings.append(
+            "Most of the band's power was a constant offset, and was taken out as the receiver's "
+            "own. If a source lies at exactly the carrier, give --keep-dc."
+        )
+    array = SensorArray(sensors.positions, speed / frequency)
+    edges = float(low), float(high)
+    return Narrowband(
+        snapshots, array, frequency, edges, width, covariance, moment, tuple(warnings)
+    )
+
+
+def _frame_and_bins(recording: Recording, low: float, high: float) -> tuple[int, np.ndarray]:
+    if recording.num_samples < _FEWEST_SAMPLES:
+        raise InputError(
+            f"{recording.num_samples} samples are too few: at least {_FEWEST_SAMPLES} are needed."
+        )
+    per_second = (high - low) * recording.num_channels
+    if per_second * recording.duration > MAX_SNAPSHOT_ELEMENTS:
+        raise InputError(
+            f"{recording.duration:g} s of this band is too much for one estimate. Narrow the band, "
+            f"or give a --duration of at most {MAX_SNAPSHOT_ELEMENTS / per_second:.3g} s."
+        )
+    wanted = 2 * _BINS_WANTED * recording.sample_rate / (high - low)
+    longest = min(recording.num_samples / 2, _MAX_FRAME_ELEMENTS / recording.num_channels)
+    size = 2 ** int(np.log2(min(wanted, longest)))
+    low, high = np.array([low, high]) * size / recording.sample_rate
+    count = max(round(high - low), _FEWEST_BINS)
+    bins = round((low + high - count + 1) / 2) + np.arange(count)
+    # Real samples have no phase at 0 Hz or at the Nyquist frequency.
+    lowest = 1 - size // 2 if recording.is_complex else 1
+    return size, bins[(bins >= lowest) & (bins < size // 2)]
+
+
+def _transform(
+    recording: Recording, size: int, bins: np.ndarray, keep_dc: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+    """Blocks of snapshots, the same with each frequency weighted by its bins from the middle,
+    and the power of the constant that was taken out.
+
+    Hann frames that overlap by half hold everything twice. Taking even bins from even frames and
+    odd from odd keeps it once, so that a method's count of snapshots is a count of evidence.
+    """
+    hop, sides = size // 2, 1 if recording.is_complex else 2
+    num_frames = recording.num_samples // hop - 1
+    at_once = max(1, BLOCK_ELEMENTS // (size * recording.num_channels))
+    scale = np.sqrt(sides * len(bins) / (3 / 8)) / size
+    around = np.arange(bins[0] - 1, bins[-1] + 2)
+    for first in range(0, num_frames, at_once):
+        numbers = np.arange(first, min(first + at_once, num_frames))
+        samples = recording.read(first * hop, (numbers[-1] + 2) * hop)
+        _require_finite(recording, samples, first * hop)
+        frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=1)[:, ::hop]
+        transform = np.fft.fft if recording.is_complex else np.fft.rfft
+        plain = transform(frames)[..., around].astype(complex)
+        removed = (around == 0) & (not keep_dc)
+        dc_power = float((np.abs(plain[..., removed] / size) ** 2).mean(axis=(0, 1)).sum())
+        plain[..., removed] = 0
+        # The window, and its derivative, as sums of neighbouring bins.
+        below, middle, above = plain[..., :-2], plain[..., 1:-1], plain[..., 2:]
+        windowed = middle / 2 - (below + above) / 4
+        detuned = windowed * (bins - bins.mean()) + (below - above) / 4
+        kept = (numbers[:, None] + bins) % 2 == 0
+        yield scale * windowed[:, kept], scale * detuned[:, kept], dc_power
+
+
+def _require_finite(recording: Recording, samples: np.ndarray, first: int) -> None:
+    if not np.isfinite(samples).all():
+        sample, row = np.argwhere(~np.isfinite(samples.T))[0]
+        raise InputError(
+            f"Channel {recording.channels[row]} holds NaN or infinity, "
+            f"{(first + sample) / recording.sample_rate:g} s in. Leave it out with --channels, or "
+            "choose another stretch with --start and --duration."
+        )
+
+
+def _require_narrow(width: float, crossing_seconds: float) -> None:
+    """Past this, the two edges of the band put a source at endfire in different beams."""
+    if width * crossing_seconds > 1:
+        raise InputError(
+            f"The band is too wide for this array: its power is spread over {width:.3g} Hz, and "
+            f"one wavelength can describe at most {1 / crossing_seconds:.3g} Hz, the speed over "
+            "the aperture. Narrow the band, and check that the positions are in metres."
+        )
+
+
+def _shared_shift(covariance: np.ndarray, moment: np.ndarray) -> float:
+    """Between two channels, moment over covariance is the shift of what both hear."""
+    levels = covariance.diagonal().real
+    weights = covariance.conj() / np.outer(levels, levels)
+    np.fill_diagonal(weights, 0)
+    shared = (weights * covariance).sum().real
+    return float((weights * moment).sum().real / shared) if shared else 0.0
