@@ -1,0 +1,76 @@
+"""The sources' posterior when each snapshot has noise of its own: M = A P Aᴴ + diag(s / λ)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.batching import LANES, map_trials
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
+from jaxdoa.estimators.published.grid import hermitian
+
+
+class Posterior(NamedTuple):
+    """All that the updates need of q(X)."""
+
+    innovations: Complex[Array, "n l"]
+    """M⁻¹ y. The posterior mean is P Aᴴ times this."""
+    residuals: Float[Array, "n l"]
+    """⟨|y - A x|²⟩"""
+    precision: Complex[Array, "n n"]
+    """The mean of M⁻¹ over snapshots."""
+    log_likelihood: Float[Array, ""]
+    """Of all snapshots, up to a constant."""
+
+
+def by_sample(
+    signal: Complex[Array, "n n"],
+    scales: Float[Array, " n"],
+    weights: Float[Array, "n l"],
+    snapshots: Complex[Array, "n l"],
+) -> Posterior:
+    """One N x N inverse a snapshot. They are summed block by block, so few are held at once."""
+    sensors, length = snapshots.shape
+    noise = scales[:, None] / weights
+
+    def fetch(column: Array) -> tuple[Array, Array, Array]:
+        return snapshots[:, column % length], noise[:, column % length], column < length
+
+    def solve(snapshot: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+        y, variance, counts = snapshot
+        precision, log_det = invert(add_diagonal(signal, variance))
+        return precision @ y, diagonal(precision), log_det, jnp.where(counts, precision, 0)
+
+    def add_block(total: Array, columns: Array) -> tuple[Array, list[Array]]:
+        *kept, precisions = map_trials(fetch, solve, columns, sensors**2)
+        return total + precisions.sum(axis=0), kept
+
+    blocks = -(-length // LANES)
+    width = min(length, LANES)
+    columns = jnp.arange(blocks * width).reshape(blocks, width)
+    total, kept = lax.scan(add_block, jnp.zeros_like(signal), columns)
+    z, own, log_det = (x.reshape(-1, *x.shape[2:])[:length].T for x in kept)
+    residuals = squared(noise * z) + noise * jnp.maximum(1 - noise * own, 0)
+    log_likelihood = -log_det.sum() - (snapshots.conj() * z).real.sum()
+    return Posterior(z, residuals, hermitian(total) * (1 / length), log_likelihood)
+
+
+def by_snapshot(
+    signal: Complex[Array, "n n"],
+    scales: Float[Array, " n"],
+    weights: Float[Array, "1 l"],
+    snapshots: Complex[Array, "n l"],
+) -> Posterior:
+    """With Vᴴ A P Aᴴ V = diag(e) and Vᴴ diag(s) V = I, each M⁻¹ is V diag(1 / (e + 1/λ)) Vᴴ."""
+    whiten = lax.rsqrt(scales)
+    e, rotation = jnp.linalg.eigh(rescale(signal, whiten))
+    e, v = jnp.maximum(e, 0)[:, None], whiten[:, None] * rotation
+    inverses = 1 / (e + 1 / weights)
+    rotated = adjoint(v) @ snapshots
+    z = v @ (inverses * rotated)
+    noise = scales[:, None] / weights
+    residuals = squared(noise * z) + noise * (squared(rotation) @ (e * inverses))
+    log_likelihood = (jnp.log(inverses / scales[:, None]) - inverses * squared(rotated)).sum()
+    precision = hermitian((v * inverses.mean(axis=1)) @ adjoint(v))
+    return Posterior(z, residuals, precision, log_likelihood)
