@@ -131,8 +131,12 @@ def _bound(offsets: Array, point: Point, weights: Array, unknowns: Unknowns) -> 
     is_possible = (point.noise > 0).all() & (powers >= 0).all() & (point.num_snapshots > 0)
     std = unknowns.split(jnp.where(is_possible, inverse.std, jnp.nan))
     angle_std = _times(std.directions, directions.degrees_per_unit(point.angles))
+    # The bound grows without limit toward these points, which the matrix at them does not show.
+    twins = directions.coincide(
+        offsets - offsets.mean(axis=0), directions.from_angles(point.angles)
+    )
     stds = (
-        jnp.where(directions.on_axis(point.angles), jnp.inf, angle_std),
+        jnp.where(directions.on_axis(point.angles) | twins, jnp.inf, angle_std),
         _times(unknowns.by_channel(std.amplitudes), jnp.abs(point.gains)),
         jnp.rad2deg(unknowns.by_channel(std.phases)),
         _times(std.noise, point.noise),
@@ -146,7 +150,7 @@ def _times(std: Array, factor: Array) -> Array:
 
 
 def _causes(point: Point, unknowns: Unknowns, *stds: Array) -> Array:
-    """Name the cause of each infinity. The Fisher matrix alone decides what is infinite."""
+    """Name the cause of each infinity. Nothing here decides what is infinite."""
     num_trusted = unknowns.num_sensors - len(unknowns.uncertain)
     is_tilt_free = (num_trusted < 2 and not unknowns.fix_ramp) & jnp.isinf(point.phase_std)
     ramp = is_tilt_free * int(Missing.RAMP)
@@ -154,7 +158,12 @@ def _causes(point: Point, unknowns: Unknowns, *stds: Array) -> Array:
     deaf = (point.gains == 0) * int(Missing.SIGNAL)
     silent = (diagonal(point.source_covariance) == 0) * int(Missing.SIGNAL)
     on_axis = directions.on_axis(point.angles) * int(Missing.OFF_AXIS)
-    suspects = (ramp | silent | on_axis, reference | deaf, ramp | reference | deaf, 0)
+    suspects: tuple[Any, ...] = (
+        ramp | silent | on_axis,
+        reference | deaf,
+        ramp | reference | deaf,
+        0,
+    )
     found = [
         jnp.where(jnp.isinf(std), jnp.where(suspect == 0, int(Missing.SENSORS), suspect), 0)
         for std, suspect in zip(stds, suspects, strict=True)

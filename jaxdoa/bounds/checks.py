@@ -22,7 +22,7 @@ def numbers(value: Any, name: str, kinds: str = "iuf") -> Any:
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} is not a rectangular array of numbers: {error}") from error
     if array.dtype.kind not in kinds:
-        wanted = "numbers" if "c" in kinds else "real numbers"
+        wanted = "numbers" if "c" in kinds else "real numbers" if "f" in kinds else "whole numbers"
         raise InputError(f"{name} must hold {wanted}, not {value!r:.60}.")
     if not array.size:
         raise InputError(f"{name} is empty.")

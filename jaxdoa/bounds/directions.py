@@ -8,6 +8,9 @@ from jax import Array
 from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.geometry import steering
+from jaxdoa.core.matrices import adjoint, squared
+
+_SAME_RESPONSE = 1e-12
 
 
 def from_angles(angles: Float[Array, " z"]) -> Float[Array, " z"]:
@@ -27,6 +30,13 @@ def degrees_per_unit(angles: Float[Array, " z"]) -> Float[Array, " z"]:
 
 def response(offsets: Float[Array, " n"], directions: Float[Array, " z"]) -> Complex[Array, "n z"]:
     return steering(offsets, directions)
+
+
+def coincide(offsets: Float[Array, " n"], directions: Float[Array, " z"]) -> Bool[Array, " z"]:
+    """Where a source has the response of another, be it in the same direction or an alias."""
+    responses = response(offsets, directions)
+    likeness = squared(adjoint(responses) @ responses / len(offsets))
+    return (likeness > 1 - _SAME_RESPONSE).sum(axis=1) > 1
 
 
 def ramps(offsets: Float[Array, " n"]) -> Float[Array, "k n"]:

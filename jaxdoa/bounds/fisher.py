@@ -15,7 +15,7 @@ MAX_UNKNOWNS = 2048
 _BLOCK_ELEMENTS = 2**20
 # On a unit diagonal, a pivot below this times the number of unknowns may be rounding alone.
 _ROUNDING = 2.0**-46
-# The most that a direction with that little information may add to a variance called finite.
+# The most that rounding may change a variance that is called finite.
 _NEGLIGIBLE_SHARE = 1e-3
 
 
@@ -49,15 +49,14 @@ def fisher_matrix(
     The mean score is zero wherever the model is the truth. So minus the Hessian, the usual
     definition, equals the score's derivative by the truth, which needs no second derivative of the
     model. `elements` is the size of the largest array in f, and sets how many columns go at once.
+    The result is symmetric but for rounding, which `invert_fisher` measures from it.
     """
     score = jax.grad(expected_log_likelihood)
     _, column = jax.linearize(lambda moved: score(truth, moved), truth)
     units, block = jnp.eye(len(truth)), max(1, _BLOCK_ELEMENTS // elements)
     if len(truth) <= block:
-        matrix = jax.vmap(column)(units)
-    else:
-        matrix = lax.map(column, units, batch_size=block)
-    return (matrix + matrix.T) / 2
+        return jax.vmap(column)(units)
+    return lax.map(column, units, batch_size=block)
 
 
 def efficiencies(law: Any) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -75,16 +74,20 @@ def efficiencies(law: Any) -> tuple[Float[Array, ""], Float[Array, ""]]:
 def invert_fisher(fisher: Float[Array, "p p"], fixed: Float[Array, "k p"] | None = None) -> Inverse:
     """The bound on unknowns of which each combination in the rows of `fixed` is known."""
     rows = [] if fixed is None else list(fixed)
+    fisher, rounding = (fisher + fisher.T) / 2, jnp.abs(fisher - fisher.T)
     # Any information along a row takes it out of the null space; conditioning then makes it exact.
     for row in rows:
         spread = lax.stop_gradient(row * _unit_scale(fisher))
         weight = jnp.where(spread.any(), spread @ spread, 1)
         fisher = fisher + jnp.outer(row, row) / weight
-    covariance, identified = _generalised_inverse(fisher)
+    covariance, estimable = _generalised_inverse(fisher)
+    # An ill-conditioned model can round a null direction up to a pivot that looks real.
+    error = (jnp.abs(covariance) @ rounding * jnp.abs(covariance)).sum(axis=1)
+    identified = (estimable > 0) & (error < _NEGLIGIBLE_SHARE * diagonal(covariance))
     for row in rows:
         shared = covariance @ row
         covariance -= jnp.outer(shared, shared) / (row @ shared)
-    return Inverse(covariance, identified > 0)
+    return Inverse(covariance, identified)
 
 
 def _unit_scale(fisher: Array) -> Array:

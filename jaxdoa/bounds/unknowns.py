@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Complex, Float
 
 from jaxdoa.bounds import directions
 from jaxdoa.bounds.fisher import fisher_matrix
-from jaxdoa.core.matrices import add_diagonal, phasor, rescale, unpack
+from jaxdoa.core.matrices import add_diagonal, adjoint, phasor, rescale, unpack
 from jaxdoa.models import gaussian
 
 MODELS = ("stochastic", "uncorrelated", "deterministic")
+_RIDGE = 1e-8
 
 
 class Point(NamedTuple):
@@ -96,19 +98,21 @@ def snapshot_fisher(offsets: Array, point: Point, unknowns: Unknowns) -> Float[A
     # From a far-off origin, a change of direction is almost all a change of the source's phase.
     centre = offsets.mean(axis=0, keepdims=True)
     at_centre = rescale(point.source_covariance, directions.response(centre, truth)[0])
+    basis, to_basis = _orthonormalising(directions.response(offsets - centre, truth))
 
-    def scene(moved: Parts) -> gaussian.Scene:
+    def factors(moved: Parts) -> gaussian.Factors:
         gains, sources = point.gains, at_centre
         if unknowns.uncertain:
             amplitudes, phases = map(unknowns.by_channel, (moved.amplitudes, moved.phases))
             gains *= (1 + amplitudes) * phasor(phases)
         if unknowns.model == "uncorrelated":
             sources = add_diagonal(sources, moved.sources)
-        elif unknowns.model == "stochastic":
+        sources = to_basis @ sources @ adjoint(to_basis)
+        if unknowns.model == "stochastic":
             sources += unpack(moved.sources.reshape(count, count))
-        steering = directions.response(offsets - centre, truth + moved.directions)
+        steering = directions.response(offsets - centre, truth + moved.directions) @ basis
         noise = jnp.broadcast_to(point.noise * (1 + moved.noise), len(offsets))
-        return gaussian.Scene(steering, gains, sources, noise)
+        return gaussian.Factors(steering, gains, sources, noise)
 
     def mixing(moved: Parts) -> Complex[Array, "z z"]:
         real, imaginary = moved.sources.reshape(2, count, count)
@@ -118,9 +122,23 @@ def snapshot_fisher(offsets: Array, point: Point, unknowns: Unknowns) -> Float[A
         model, true = unknowns.split(model_vector), unknowns.split(true_vector)
         if unknowns.model == "deterministic":
             return gaussian.expected_log_likelihood_given_waveforms(
-                scene(model), mixing(model), scene(true), mixing(true)
+                factors(model), mixing(model), factors(true), mixing(true)
             )
-        return gaussian.expected_log_likelihood(scene(model), scene(true))
+        return gaussian.expected_log_likelihood(factors(model), factors(true))
 
     elements = count * max(count, len(offsets))
     return fisher_matrix(expected_log_likelihood, jnp.zeros(len(unknowns)), elements)
+
+
+def _orthonormalising(steering: Complex[Array, "n z"]) -> tuple[Array, Array]:
+    """A mixing of the sources that makes their responses orthonormal, and its inverse.
+
+    No bound depends on it, but close sources would lose twice the digits without it.
+    """
+    sensors, sources = steering.shape
+    identity = jnp.eye(sources, dtype=steering.dtype)
+    if sources >= sensors:
+        return identity, identity
+    overlaps = lax.stop_gradient(adjoint(steering) @ steering / sensors)
+    factor = adjoint(jnp.linalg.cholesky(add_diagonal(overlaps, _RIDGE)))
+    return solve_triangular(factor, identity), factor

@@ -13,7 +13,7 @@ from jaxtyping import Complex, Float
 from jaxdoa.core.matrices import add_diagonal, adjoint, invert
 
 
-class Scene(NamedTuple):
+class Factors(NamedTuple):
     """The arguments of `covariance`: everything that sets the law of a snapshot."""
 
     steering: Complex[Array, "n z"]
@@ -47,17 +47,20 @@ def covariance(
 def log_likelihood(
     model: Complex[Array, "n n"], scatter: Complex[Array, "n n"]
 ) -> Float[Array, ""]:
-    """The mean log-density of snapshots with covariance `model` and mean outer product `scatter`."""
+    """The mean log-density under covariance `model` of snapshots whose mean y yᴴ is `scatter`."""
     precision, log_det = invert(model)
     return -len(model) * jnp.log(jnp.pi) - log_det - (precision * scatter.conj()).real.sum()
 
 
-def expected_log_likelihood(model: Scene, truth: Scene) -> Float[Array, ""]:
-    """`log_likelihood(covariance(*model), covariance(*truth))`, without any N × N matrix.
+def expected_log_likelihood(model: Factors, truth: Factors) -> Float[Array, ""]:
+    """`log_likelihood(covariance(*model), covariance(*truth))`, from the smaller matrices.
 
     By Woodbury's identity, the inverse of B P Bᴴ + D is D⁻¹ − D⁻¹ B K Bᴴ D⁻¹, with
-    K = (I + P Bᴴ D⁻¹ B)⁻¹ P. That holds for a singular P, and for more sources than sensors.
+    K = (I + P Bᴴ D⁻¹ B)⁻¹ P. That needs no N × N matrix, and holds for a singular P.
     """
+    sensors, sources = model.steering.shape
+    if sources >= sensors:
+        return log_likelihood(covariance(*model), covariance(*truth))
     weighted = model.response * (1 / model.noise)[:, None]
     inner = add_diagonal(model.source_covariance @ (adjoint(model.response) @ weighted), 1.0)
     overlap = adjoint(weighted) @ truth.response
@@ -69,7 +72,10 @@ def expected_log_likelihood(model: Scene, truth: Scene) -> Float[Array, ""]:
 
 
 def expected_log_likelihood_given_waveforms(
-    model: Scene, mixing: Complex[Array, "z z"], truth: Scene, true_mixing: Complex[Array, "z z"]
+    model: Factors,
+    mixing: Complex[Array, "z z"],
+    truth: Factors,
+    true_mixing: Complex[Array, "z z"],
 ) -> Float[Array, ""]:
     """The mean log-density under `model` of snapshots from `truth`, with waveforms held fixed.
 
