@@ -33,7 +33,7 @@ _PENALTY = 10.0
 _MARGIN = 0.99
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     """An array, and how well it serves the sector."""
 
     array: SensorArray
@@ -51,8 +51,8 @@ class Layout(NamedTuple):
 class Design(NamedTuple):
     """What `design_line` started from, and what it found."""
 
-    before: Layout
-    after: Layout
+    before: Placement
+    after: Placement
     angles: Float[np.ndarray, " k"]
     """Across the sector, in degrees from the axis."""
     sidelobe_limit_db: float
@@ -60,10 +60,10 @@ class Design(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """Lengths are in wavelengths, and `limit` is a ratio of powers."""
+    """Lengths are in wavelengths, and `power` and `limit` are ratios of powers."""
 
     scenes: Float[np.ndarray, "k z"]
-    snr: float
+    power: float
     num_snapshots: float
     aperture: float
     min_spacing: float
@@ -77,7 +77,7 @@ def design_line(
     aperture: float,
     min_spacing: float,
     sector: Any,
-    snr_db: float,
+    snr: float,
     num_snapshots: int,
     separation: float | None = None,
     model: str = "stochastic",
@@ -93,7 +93,7 @@ def design_line(
         aperture: The most that the end sensors may be apart, in the unit of the positions.
         min_spacing: The least that neighbours may be apart, in the same unit.
         sector: The lowest and highest angle of interest, in degrees from the axis.
-        snr_db: Each source's power over the noise at one sensor.
+        snr: Each source's power over the noise at one sensor, in decibels.
         num_snapshots: How many snapshots an estimate will have.
         separation: Design for two equal sources this many degrees apart, and not for one.
         model: As for `crb`.
@@ -106,19 +106,19 @@ def design_line(
         raise InputError("The array must be a jaxdoa.SensorArray with fixed positions.")
     aperture, min_spacing = _checked_lengths(array, aperture, min_spacing)
     scenes = _scenes(sector, separation)
-    snr = 10 ** (_within("snr_db", snr_db, -100, 100) / 10)
+    power = 10 ** (_within("snr", snr, -100, 100) / 10)
     asked = 10 ** (_within("max_sidelobe_db", max_sidelobe_db, -100, -0.1) / 10)
     _within("num_snapshots", num_snapshots, 1, 1e15, whole=True)
     _within("starts", starts, 1, MAX_STARTS, whole=True)
     _within("steps", steps, 1, MAX_STEPS, whole=True)
     _within("seed", seed, 0, 2**32, whole=True)
     shifts = shifts_in_sight(scenes, max(aperture, array.aperture))
-    task = _Task(scenes, snr, float(num_snapshots), aperture, min_spacing, shifts, asked)
+    task = _Task(scenes, power, float(num_snapshots), aperture, min_spacing, shifts, asked)
 
     with jax.enable_x64(True):
         before = _measure(array, task, model)
         finest = before.rms * min(1, array.aperture / aperture) if before.rms < np.inf else 1.0
-        safe = safe_sidelobe(len(array) * snr, num_snapshots, aperture, finest)
+        safe = safe_sidelobe(len(array) * power, num_snapshots, aperture, finest)
         # Where no array is safe from the noise, the new one must be no worse than the old.
         task = task._replace(limit=min(asked, max(safe, 10 ** (before.sidelobe_db / 10))))
         logits = _starts(np.random.default_rng(seed), starts, len(array))
@@ -156,7 +156,7 @@ def _place(logits: Float[Array, " n"], task: _Task) -> Float[Array, " n"]:
 
 def _variances(array: SensorArray, task: _Task, model: str) -> Float[Array, " k"]:
     def variance(angles: Array) -> Array:
-        return jnp.mean(crb(array, angles, task.snr, 1.0, task.num_snapshots, model).std ** 2)
+        return jnp.mean(crb(array, angles, task.power, 1.0, task.num_snapshots, model).std ** 2)
 
     return jax.vmap(variance)(task.scenes)
 
@@ -188,13 +188,13 @@ def _descend(starts: Array, task: _Task, model: str, steps: int) -> Any:
     return lax.map(descend, starts)
 
 
-def _measure(array: SensorArray, task: _Task, model: str) -> Layout:
-    stds = np.asarray(crb(array, task.scenes, task.snr, 1.0, task.num_snapshots, model).std)
+def _measure(array: SensorArray, task: _Task, model: str) -> Placement:
+    stds = np.asarray(crb(array, task.scenes, task.power, 1.0, task.num_snapshots, model).std)
     highest = float(highest_sidelobe(array.offsets, task.shifts))
-    return Layout(array, np.sqrt(np.mean(stds**2, axis=1)), float(10 * np.log10(highest)))
+    return Placement(array, np.sqrt(np.mean(stds**2, axis=1)), float(10 * np.log10(highest)))
 
 
-def _keeps_limits(layout: Layout, task: _Task) -> bool:
+def _keeps_limits(layout: Placement, task: _Task) -> bool:
     gaps, slack = np.diff(np.sort(layout.array.offsets)), 1 + 1e-9
     return bool(
         gaps.min() * slack >= task.min_spacing
