@@ -38,7 +38,7 @@ class Settings(BaseModel, metaclass=_Checked):
             for key in values:
                 if key not in cls.model_fields:
                     raise unknown_name("key", key, cls.model_fields)
-        return {key: _plain(value) for key, value in values.items()}
+        return {key: plain(value) for key, value in values.items()}
 
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -83,20 +83,22 @@ def errors_about(subject: str) -> Iterator[None]:
         raise InputError(f"{subject}: {error}") from None
 
 
-def _plain(value: Any) -> Any:
-    """Tuples, ranges and arrays as the lists that TOML would give."""
+def plain(value: Any) -> Any:
+    """Tuples, ranges, arrays and settings as the lists and tables that TOML would give."""
+    if isinstance(value, Settings):
+        return value.model_dump(exclude_unset=True)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 
 def _key(location: tuple[int | str, ...], values: Any, kind: str) -> str:
     """The key as the user wrote it, without pydantic's names for the members of a union."""
     key = ""
     for part in location:
-        if isinstance(part, int) and isinstance(values := _plain(values), list):
+        if isinstance(part, int) and isinstance(values := plain(values), list):
             key, values = f"{key}[{part}]", values[part]
         elif isinstance(values, dict) and part in values:
             key, values = f"{key}.{part}", values[part]

@@ -1,0 +1,154 @@
+"""`jaxdoa study` and `jaxdoa bound`: a scenario's scores, and its bounds alone."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import typer
+from typer import Argument, Option
+
+from jaxdoa import recordings, simulation
+from jaxdoa.cli.printing import print_table
+from jaxdoa.core.errors import InputError
+from jaxdoa.recordings.snapshots import _frame_and_bins, _transform
+
+_Scenario = Annotated[
+    str | None,
+    Argument(
+        metavar="SCENARIO", help="A TOML file, or a shipped scenario. Leave it out to list those."
+    ),
+]
+_STUDY_COLUMNS = {
+    "rmse": ("RMSE °", "#.3g"),
+    "rmse_low": ("95% from", "#.3g"),
+    "rmse_high": ("to", "#.3g"),
+    "bound": ("bound °", "#.3g"),
+    "rmse_ramp_out": ("ramp out °", "#.3g"),
+    "bound_ramp_out": ("its bound °", "#.3g"),
+    "resolution_rate": ("resolved", ".1%"),
+    "outlier_rate": ("outliers", ".1%"),
+    "failure_rate": ("failed", ".1%"),
+}
+_BOUND_COLUMNS = {
+    "bound": ("bound °", "#.4g"),
+    "source_bound": ("each source °", "#.4g"),
+    "bound_ramp_out": ("ramp out °", "#.4g"),
+    "gain_bound": ("gains", "#.4g"),
+    "gain_bound_ramp_out": ("gains, ramp out", "#.4g"),
+}
+
+
+def study(
+    scenario: _Scenario = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE.nc", help="By default, the scenario's name.")
+    ] = None,
+    trials: Annotated[int | None, Option(metavar="N", help="In place of the scenario's.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="In place of the scenario's.")] = None,
+    picture: Annotated[Literal["png", "pdf", "svg"], Option(help="Its format.")] = "png",
+    chunk_size: Annotated[int | None, Option(metavar="N", help="Trials at a time.")] = None,
+) -> None:
+    """Score methods on simulated trials, against their bound.
+
+    Writes netCDF, with a CSV table and a picture beside it. Run it again to resume.
+    """
+    if scenario is None:
+        return _list_shipped()
+    from jaxdoa.plots.study import plot_study
+    from jaxdoa.plots.style import save
+    from jaxdoa.simulation.results import leading_scores
+    from jaxdoa.simulation.scenario import find_scenario
+
+    path = find_scenario(scenario)
+    given = {key: x for key, x in {"trials": trials, "seed": seed}.items() if x is not None}
+    settings = simulation.load_scenario(path).replace(given)
+    output = output or Path(f"{path.stem}.nc")
+    if output.suffix != ".nc":
+        raise InputError(
+            f"The output is netCDF, so its name must end in .nc, and {output} does not."
+        )
+    table, drawing = output.with_suffix(".csv"), output.with_suffix(f".{picture}")
+    is_finished = output.exists()
+    if not is_finished:
+        _require_new(table, drawing)
+
+    reader = partial(_read_noise, path.parent)
+    results = simulation.run_study(settings, output, recorded_noise=reader, chunk_size=chunk_size)
+    simulation.save_csv(results, table)
+    hidden = (
+        () if "rmse_ramp_out" in leading_scores(results) else ("rmse_ramp_out", "bound_ramp_out")
+    )
+    typer.echo(f"{settings.title or path.stem}: {settings.trials} simulated trials a point")
+    _print_results(results, {k: v for k, v in _STUDY_COLUMNS.items() if k not in hidden})
+    how = "Read the finished study from" if is_finished else "Saved the study as"
+    typer.echo(f"{how} {output}, and wrote {table}.", err=True)
+    try:
+        figure = plot_study(results)
+    except InputError as error:
+        return typer.echo(f"No picture: {error}", err=True)
+    save(figure, drawing)
+    typer.echo(f"Drew {drawing}.", err=True)
+
+
+def bound(
+    scenario: _Scenario = None,
+    output: Annotated[Path | None, Option(metavar="FILE.csv", help="Save the table too.")] = None,
+) -> None:
+    """Print a scenario's Cramér-Rao bounds, without running its trials."""
+    if scenario is None:
+        return _list_shipped()
+    if output is not None:
+        _require_new(output)
+    bounds = simulation.study_bounds(scenario)
+    _print_results(bounds, _BOUND_COLUMNS)
+    if output is not None:
+        simulation.save_csv(bounds, output)
+
+
+def _list_shipped() -> None:
+    shipped = simulation.shipped_scenarios()
+    rows = [
+        {"name": name, "title": simulation.load_scenario(shipped[name]).title} for name in shipped
+    ]
+    print_table({"name": ("shipped scenario", "s"), "title": ("", "s")}, rows)
+
+
+def _require_new(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise InputError(f"{path} exists already. Choose another --output, or remove it.")
+
+
+def _read_noise(folder: Path, noise: Any) -> np.ndarray:
+    """The snapshots that a `[noise]` table names. Its file is found from the scenario's folder."""
+    if noise.file is None or noise.band is None:
+        raise InputError("noise: The law 'recorded' needs the keys file and band.")
+    whole = recordings.open_recording(folder / noise.file, sample_rate=noise.sample_rate)
+    part = whole.excerpt(noise.start or 0.0, noise.duration)
+    size, bins = _frame_and_bins(part, *part.baseband(tuple(noise.band)))
+    return np.concatenate([block for block, *_ in _transform(part, size, bins, False)], axis=1)
+
+
+def _print_results(results: Any, columns: dict[str, tuple[str, str]]) -> None:
+    from jaxdoa.simulation.results import swept_keys
+
+    keys = [*swept_keys(results), *{"estimator"} & set(results.dims)]
+    rows = []
+    for index in np.ndindex(*(results.sizes[key] for key in keys)):
+        one = results[list(columns)].isel(
+            dict(zip(keys, index, strict=True)), missing_dims="ignore"
+        )
+        row = {name: _cell(one[name].values, spec) for name, (_, spec) in columns.items()}
+        rows.append(
+            row | {key: str(results[key].values[i]) for key, i in zip(keys, index, strict=True)}
+        )
+    headings = {key: (key, "s") for key in keys} | {k: (v[0], "") for k, v in columns.items()}
+    print_table(headings, rows)
+    if results.attrs["bound_notes"]:
+        typer.echo(results.attrs["bound_notes"])
+
+
+def _cell(values: np.ndarray, spec: str) -> str:
+    """Infinity is printed, because an infinite bound is an answer."""
+    return ", ".join(format(value, spec) for value in values.ravel() if not np.isnan(value))

@@ -1,0 +1,119 @@
+"""The Cramér-Rao bound that fits each point of a scenario."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxdoa.bounds import Bound, crb
+from jaxdoa.core.errors import InputError
+from jaxdoa.models.noise import Gaussian
+from jaxdoa.simulation.results import empty_dataset, over_sweep
+from jaxdoa.simulation.scenario import Scenario, as_scenario
+from jaxdoa.simulation.trials import Truth, draw_truths, make_plan, source_covariance_of
+
+BOUND_OF = {
+    "rmse": "bound",
+    "rmse_ramp_out": "bound_ramp_out",
+    "source_rmse": "source_bound",
+    "gain_rmse": "gain_bound",
+    "gain_rmse_ramp_out": "gain_bound_ramp_out",
+}
+"""The variable that bounds each score."""
+
+_TRIALS_AVERAGED = 32
+_FREE_RAMP = (
+    "A phase ramp looks like a shift of every source, so only scores with the ramp taken out have "
+    "a bound. For the raw ones, trust two sensors or set bound.phase_std."
+)
+
+
+def study_bounds(scenario: Scenario | str | Path) -> xr.Dataset:
+    """The bounds at each point, as root mean squares over the sources or sensors.
+
+    Where angles or errors are random, the variance is averaged over the first trials' draws. A
+    bound is infinite for what the data cannot identify, and NaN where none applies. The attribute
+    `bound_notes` says what was assumed and what is missing.
+    """
+    scenario = as_scenario(scenario)
+    values, notes = zip(*map(_at_point, scenario.points()), strict=True)
+    dataset = empty_dataset(scenario)
+    for name in BOUND_OF.values():
+        units = "" if name.startswith("gain") else "degrees"
+        by_point = [point[name] for point in values]
+        dataset[name] = over_sweep(scenario, by_point, long_name="Cramér-Rao bound", units=units)
+    distinct = dict.fromkeys(note for at_point in notes for note in at_point)
+    return dataset.assign_attrs(bound_notes="\n".join(distinct))
+
+
+def _at_point(point: Scenario) -> tuple[dict[str, Any], list[str]]:
+    values: dict[str, Any] = dict.fromkeys(BOUND_OF.values(), np.nan)
+    values["source_bound"] = np.full(len(point.sources.angles), np.nan)
+    model = point.bound.model or _fitting_model(point)
+    if model == "none":
+        return values, []
+    if point.noise.law in ("recorded", "alpha-stable"):
+        return values, [f"No bound in {point.noise.law} noise: its density has no closed form."]
+
+    truth, cases = _truths(point), _cases(point)
+    gains = "unknown" if "trusted" in next(iter(cases.values())) else "known"
+    notes = [f"The bound is for the {model} model in {point.noise.law} noise, with {gains} gains."]
+    notes += [] if "" in cases else [_FREE_RAMP]
+    for suffix, options in cases.items():
+        try:
+            bound = _bound(point, truth, model, options)
+        except InputError as error:
+            return values, [f"No bound: {error}"]
+        values[f"bound{suffix}"] = np.sqrt(np.mean(bound.std**2))
+        if suffix == "":
+            values["source_bound"] = np.sqrt(np.mean(bound.std**2, axis=0))
+        # With any other number of trusted sensors, the score sets the common factor another way.
+        if options and len(point.errors.trusted) == 1:
+            across = np.abs(truth.gains) * np.deg2rad(bound.phase_std)
+            values[f"gain_bound{suffix}"] = np.sqrt(np.mean(bound.gain_std**2 + across**2))
+        if "std" in bound.missing:
+            notes.append(bound.missing["std"])
+    return values, notes
+
+
+def _fitting_model(point: Scenario) -> str:
+    if point.noise.law != "gaussian":
+        return "deterministic"
+    return "stochastic" if point.sources.correlation else "uncorrelated"
+
+
+def _cases(point: Scenario) -> dict[str, dict[str, Any]]:
+    """What is known of the gains, for the raw scores and for those with the ramp taken out."""
+    errors, settings = point.errors, point.bound
+    has_errors = errors.are_random or (errors.fixed_gains(len(point.array.build())) != 1).any()
+    wanted = has_errors or settings.phase_std is not None
+    if not (wanted if settings.unknown_gains is None else settings.unknown_gains):
+        return {"": {}}
+    unknown = {"unknown_gains": True, "trusted": errors.trusted}
+    raw = unknown | {"phase_std": settings.phase_std}
+    if len(set(errors.trusted)) > 1:
+        return {"": raw, "_ramp_out": raw}
+    return {"_ramp_out": raw | {"fix_ramp": True}} | ({"": raw} if settings.phase_std else {})
+
+
+def _truths(point: Scenario) -> Truth:
+    is_random = point.sources.jitter or point.errors.are_random
+    return draw_truths(make_plan(point, Gaussian()), _TRIALS_AVERAGED if is_random else 1)
+
+
+def _bound(point: Scenario, truth: Truth, model: str, options: dict[str, Any]) -> Bound:
+    noise = np.asarray(truth.noise)
+    is_white = np.allclose(noise, noise[:, :1], rtol=1e-5, atol=0)
+    bound = crb(
+        point.array.build(),
+        truth.angles,
+        source_covariance_of(point),
+        noise[:, :1] if is_white else noise,
+        point.num_snapshots,
+        model,
+        gains=truth.gains,
+        noise_law=point.noise.build_law(),
+        **options,
+    )
+    return Bound(*map(np.asarray, bound))  # type: ignore[arg-type]

@@ -1,0 +1,62 @@
+"""Users' own estimators: plain functions of one trial, run outside JAX."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.simulation.scores import Answer
+
+Estimator = Callable[[np.ndarray, SensorArray, int], Any]
+"""`(snapshots, array, num_sources)` to angles, or to a dict with `angles`, `std`, `gains`, `steps`.
+
+An object with those attributes, such as an `Estimate`, serves as well as a dict.
+"""
+
+
+def run_function(
+    label: str, function: Estimator, snapshots: Any, array: SensorArray, num_sources: int
+) -> tuple[Answer, np.ndarray]:
+    """The answer to each trial, NaN where the function failed, and the seconds that each took."""
+    count = len(snapshots)
+    answers = Answer(
+        np.full((count, num_sources), np.nan, np.float32),  # type: ignore[arg-type]
+        np.full((count, num_sources), np.nan, np.float32),  # type: ignore[arg-type]
+        np.full((count, len(array)), np.nan, np.complex64),  # type: ignore[arg-type]
+        np.full(count, np.nan, np.float32),  # type: ignore[arg-type]
+    )
+    seconds, first_error = np.zeros(count), None
+    for index, trial in enumerate(np.asarray(snapshots)):
+        own_copy, began = trial.astype(np.complex128), time.perf_counter()
+        try:
+            returned = function(own_copy, array, num_sources)
+            seconds[index] = time.perf_counter() - began
+            _store(returned, answers, index)
+        except Exception as error:
+            seconds[index] = time.perf_counter() - began
+            first_error = first_error or error
+    if first_error is not None:
+        warnings.warn(f"Trials of {label} count as failed: {first_error!r}", stacklevel=1)
+    return answers, seconds
+
+
+def _store(returned: Any, answers: Any, index: int) -> None:
+    """The angles go in last, so that a trial with any unusable part stays failed."""
+    if not isinstance(returned, dict):
+        returned = {"angles": returned} | {
+            name: getattr(returned, name)
+            for name in Answer._fields
+            if hasattr(returned, "angles") and hasattr(returned, name)
+        }
+    angles = np.ravel(returned["angles"]).astype(np.float32, casting="same_kind")
+    if len(angles) > answers.angles.shape[1]:
+        raise ValueError(f"{len(angles)} angles for {answers.angles.shape[1]} sources")
+    if ((angles < 0) | (angles > 180)).any():
+        raise ValueError("angles must be degrees from the array's axis, 0 to 180")
+    answers.std[index, : len(angles)] = returned.get("std", np.nan)
+    answers.gains[index] = returned.get("gains", np.nan)
+    answers.steps[index] = returned.get("steps", np.nan)
+    answers.angles[index, : len(angles)] = angles

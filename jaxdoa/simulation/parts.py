@@ -1,0 +1,163 @@
+"""The tables of a scenario that describe the world: array, sources, sensor errors and noise."""
+
+import json
+import math
+from functools import lru_cache
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import MAX_SENSORS, SensorArray
+from jaxdoa.estimators.checks import MAX_SOURCES
+from jaxdoa.models.noise import AlphaStable, Gaussian, GaussianMixture, NoiseLaw, StudentT
+from jaxdoa.simulation.draw import source_covariance
+from jaxdoa.simulation.settings import Settings
+
+Positive = Annotated[float, Field(gt=0)]
+Decibels = Annotated[float, Field(ge=-100, le=100)]
+_Count = Annotated[int, Field(ge=1, le=MAX_SENSORS)]
+_Variance = Annotated[float, Field(ge=1e-12, le=1e12)]
+
+_LAWS: dict[str, tuple[type[NoiseLaw], tuple[str, ...]]] = {
+    "gaussian": (Gaussian, ()),
+    "mixture": (GaussianMixture, ("share", "ratio")),
+    "student-t": (StudentT, ("dof",)),
+    "alpha-stable": (AlphaStable, ("alpha",)),
+}
+_RECORDING_KEYS = ("file", "band", "sample_rate", "start", "duration")
+
+
+class Layout(Settings):
+    """`[array]`: a line of a named kind, or listed positions."""
+
+    kind: Literal["uniform", "nested", "coprime"] = "uniform"
+    sensors: _Count | list[_Count] | None = None
+    """A count. For a nested line, the two levels' counts; for a coprime one, the coprime pair."""
+    spacing: Positive = 0.5
+    positions: list[float] | list[list[float]] | None = None
+    wavelength: Positive = 1.0
+
+    def build(self) -> SensorArray:
+        """The same object for the same settings, so that its search grid is built only once."""
+        return _build_array(self.model_dump_json())
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.sensors is None) == (self.positions is None):
+            raise InputError("Give either sensors or positions.")
+        if self.positions is not None and (self.kind, self.spacing) != ("uniform", 0.5):
+            raise InputError("With positions, leave out kind and spacing.")
+        if self.sensors is not None:
+            shape = () if self.kind == "uniform" else (2,)
+            if np.shape(self.sensors) != shape:
+                wanted = "a pair such as [3, 4]" if shape else "one number"
+                raise InputError(f"For a {self.kind} line sensors is {wanted}, not {self.sensors}.")
+        if self.kind == "coprime" and math.gcd(*np.ravel(self.sensors)) > 1:  # type: ignore[arg-type]
+            raise InputError(f"sensors must be coprime, but {self.sensors} share a factor.")
+        _ = self.build().offsets  # refuses positions off a line
+        return self
+
+
+@lru_cache(maxsize=64)
+def _build_array(settings: str) -> SensorArray:
+    layout = Layout.model_construct(**json.loads(settings))
+    match layout.kind, layout.sensors:
+        case "nested", [inner, outer]:
+            steps = np.union1d(np.arange(inner), (inner + 1) * np.arange(1, outer + 1) - 1)
+        case "coprime", [first, second]:
+            low, high = sorted((first, second))
+            steps = np.union1d(low * np.arange(high), high * np.arange(2 * low))
+        case _, int(count):
+            steps = np.arange(count)
+        case _:
+            return SensorArray(layout.positions, layout.wavelength)
+    return SensorArray(steps * layout.spacing, layout.wavelength)
+
+
+class Sources(Settings):
+    """`[sources]`: circular Gaussian sources, in degrees from the array's axis."""
+
+    angles: list[Annotated[float, Field(ge=0, le=180)]] = Field(
+        min_length=1, max_length=MAX_SOURCES
+    )
+    levels_db: list[Decibels] | None = None
+    """How far each source is above the scenario's `snr`."""
+    correlation: float = Field(0.0, ge=-1, le=1)
+    """Of every pair. Coherent sources have 1."""
+    jitter: float = Field(0.0, ge=0)
+    """Each trial moves the angles by up to this much either way, uniformly."""
+    jitter_each: bool = False
+    """Whether each source has a shift of its own."""
+
+    def covariance(self) -> np.ndarray:
+        """At a level of 0 dB for `snr`, and a noise of 1."""
+        levels = np.array(self.levels_db or [0.0] * len(self.angles))
+        return source_covariance(10 ** (levels / 10), self.correlation)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.levels_db is not None and len(self.levels_db) != len(self.angles):
+            raise InputError(f"levels_db needs {len(self.angles)} values, one for each angle.")
+        if min(self.angles) < self.jitter or max(self.angles) > 180 - self.jitter:
+            raise InputError(f"A jitter of {self.jitter} takes the angles outside 0 to 180.")
+        self.covariance()
+        return self
+
+
+class Errors(Settings):
+    """`[errors]`: each sensor's response. Random errors are uniform, and new in each trial."""
+
+    amplitudes: list[Annotated[float, Field(ge=0, le=1e6)]] | None = None
+    phases: list[float] | None = None
+    """In degrees, as is `phase_std`."""
+    amplitude_std: float = Field(0.0, ge=0, le=3**-0.5)
+    """A share of the amplitude. Beyond the limit an amplitude could be negative."""
+    phase_std: float = Field(0.0, ge=0, le=360)
+    trusted: list[int] = Field(default_factory=list)
+    """Sensors that get no random error, and whose responses the bound takes as known."""
+
+    @property
+    def are_random(self) -> bool:
+        return bool(self.amplitude_std or self.phase_std)
+
+    def fixed_gains(self, sensors: int) -> np.ndarray:
+        amplitudes = np.array(self.amplitudes or [1.0] * sensors)
+        return amplitudes * np.exp(1j * np.deg2rad(self.phases or 0.0))
+
+
+class Noise(Settings):
+    """`[noise]`: its law, and its level at each sensor."""
+
+    law: Literal["gaussian", "mixture", "student-t", "alpha-stable", "recorded"] = "gaussian"
+    variance: _Variance | list[_Variance] = 1.0
+    """For a mixture, the background's. For the heavy-tailed laws, the squared scale."""
+    through_gains: bool = True
+    """Whether the sensors' errors act on the noise as they do on the sources."""
+    share: float | None = None
+    ratio: float | None = None
+    dof: float | None = None
+    alpha: float | None = None
+    file: str | None = None
+    band: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
+    sample_rate: Positive | None = None
+    start: Annotated[float, Field(ge=0)] | None = None
+    duration: Positive | None = None
+
+    def build_law(self) -> NoiseLaw:
+        """Any law but a recorded one, which needs its samples."""
+        law, keys = _LAWS[self.law]
+        return law(*(getattr(self, key) for key in keys))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        owners = {key: name for name, (_, keys) in _LAWS.items() for key in keys}
+        for key, owner in (owners | dict.fromkeys(_RECORDING_KEYS, "recorded")).items():
+            if getattr(self, key) is not None and owner != self.law:
+                raise InputError(f"The key {key} goes with law = {owner!r}, not {self.law!r}.")
+            if getattr(self, key) is None and owners.get(key) == self.law:
+                raise InputError(f"The law {self.law!r} needs the key {key}.")
+        if self.law != "recorded":
+            self.build_law()
+        return self

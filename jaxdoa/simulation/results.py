@@ -1,0 +1,131 @@
+"""A study's scores as an xarray dataset, and its files."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.files import replacing
+from jaxdoa.core.geometry import LINE_CONVENTION
+from jaxdoa.simulation.scenario import Scenario
+from jaxdoa.simulation.settings import parse
+from jaxdoa.simulation.tally import SCORES, Tally, summarise
+
+FORMAT_VERSION = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def empty_dataset(scenario: Scenario) -> xr.Dataset:
+    """A dimension for each swept key, and what is needed to run the study again."""
+    return xr.Dataset(
+        coords={key: _coordinate(values) for key, values in scenario.sweep.items()},
+        attrs={
+            "title": scenario.title,
+            "scenario": scenario.model_dump_json(),
+            "seed": scenario.seed,
+            "trials": scenario.trials,
+            "data": "simulated",
+            "convention": LINE_CONVENTION,
+            "format_version": FORMAT_VERSION,
+            "jaxdoa_version": version("jaxdoa"),
+        },
+    )
+
+
+def over_sweep(scenario: Scenario, by_point: list[Any], **attrs: str) -> xr.DataArray:
+    """One value for each point, or one for each source, where some points may have fewer."""
+    dims, shape = list(scenario.sweep), [len(values) for values in scenario.sweep.values()]
+    if np.ndim(by_point[0]):
+        most = max(map(len, by_point))
+        by_point = [np.pad(x, (0, most - len(x)), constant_values=np.nan) for x in by_point]
+        dims, shape = [*dims, "source"], [*shape, most]
+    attrs = {key: text for key, text in attrs.items() if text}
+    return xr.DataArray(np.reshape(by_point, shape), dims=dims, attrs=attrs)
+
+
+def score_dataset(scenario: Scenario, sums: list[dict[str, Tally]]) -> xr.Dataset:
+    """The scores of each method at each point, each with `_low` and `_high` beside it."""
+    summaries = {label: [summarise(point[label]) for point in sums] for label in sums[0]}
+    # Not "method", which is a keyword of `sel` itself.
+    dataset = empty_dataset(scenario).assign_coords(estimator=list(summaries))
+    for name, score in SCORES.items():
+        for end, suffix in enumerate(("", "_low", "_high")):
+            attrs = {"long_name": score.long_name, "units": score.units}
+            by_method = [
+                over_sweep(scenario, [point[name][end] for point in points], **attrs)
+                for points in summaries.values()
+            ]
+            dataset[name + suffix] = xr.concat(by_method, "estimator")
+    return dataset
+
+
+def swept_keys(results: xr.Dataset) -> list[str]:
+    """The swept keys that are still dimensions, in the scenario's order."""
+    return [key for key in json.loads(results.attrs["scenario"])["sweep"] if key in results.dims]
+
+
+def leading_scores(results: xr.Dataset) -> list[str]:
+    """The RMSE, and where the sensors' phases leave a ramp free, the RMSE without it."""
+    differs = ~np.isclose(results["bound_ramp_out"], results["bound"])
+    has_ramp = (results["bound_ramp_out"].notnull() & differs).any()
+    return ["rmse", "rmse_ramp_out"] if has_ramp else ["rmse"]
+
+
+def save_study(results: xr.Dataset, path: str | Path) -> None:
+    """Write netCDF, whole or not at all."""
+    with replacing(path) as scratch:
+        results.to_netcdf(scratch, engine="h5netcdf")
+
+
+def load_study(path: str | Path) -> xr.Dataset:
+    """Read what `run_study` or `save_study` wrote."""
+    try:
+        with xr.open_dataset(path, engine="h5netcdf", decode_timedelta=False) as opened:
+            found = opened.attrs.get("format_version")
+            known = isinstance(found, int | np.integer) and "scenario" in opened.attrs
+            results = opened.load() if known and found <= FORMAT_VERSION else None  # type: ignore[operator]
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as the results of a study: {error}") from error
+    if not known:
+        raise InputError(f"{path} is netCDF, but not the results of a study.")
+    if results is None:
+        raise InputError(
+            f"{path} has format version {found}, and this jaxdoa reads up to {FORMAT_VERSION}. "
+            "Upgrade jaxdoa."
+        )
+    return results
+
+
+def scenario_of(results: xr.Dataset) -> Scenario:
+    """The scenario that gave these results."""
+    return parse(json.loads(results.attrs["scenario"]), Scenario)
+
+
+def save_csv(results: xr.Dataset, path: str | Path) -> None:
+    """One row for each method and point. Scores of single sources are columns like `bias_0`."""
+    wide = results.drop_dims("source", errors="ignore")
+    for name in results.data_vars:
+        for source in range(results[name].sizes.get("source", 0)):
+            wide[f"{name}_{source}"] = results[name].isel(source=source, drop=True)
+    if not wide.dims:
+        wide = wide.expand_dims(point=[0])
+    order = [dim for dim in ("estimator", "point", *swept_keys(results)) if dim in wide.dims]
+    table = wide.to_dataframe(order).reset_index().map(_as_text).rename(columns=_as_text)
+    with replacing(path) as scratch:
+        table.to_csv(scratch, index=False)
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def _coordinate(values: list[Any]) -> list[Any]:
+    """Numbers stay numbers. Anything else becomes text, which netCDF can hold."""
+    if all(type(value) in (int, float) for value in values):
+        return values
+    return [value if isinstance(value, str) else json.dumps(value) for value in values]

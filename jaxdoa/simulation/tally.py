@@ -1,0 +1,92 @@
+"""Running sums of the trials' terms, and the scores and confidence intervals that they give."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from jaxdoa.simulation.scores import NORMAL_95
+
+Tally = dict[str, np.ndarray]
+"""For each score: the count of terms, their sum and their sum of squares, on the first axis."""
+
+Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def tally(terms: dict[str, Any]) -> Tally:
+    """Sum terms over their first axis, in float64, leaving out NaN."""
+    sums = {}
+    for name, term in terms.items():
+        values = np.asarray(term, np.float64)
+        moments = np.stack([~np.isnan(values), values, values**2])
+        sums[name] = np.nansum(moments, axis=1)
+    return sums
+
+
+def add(first: Tally, second: Tally) -> Tally:
+    return {name: first.get(name, 0) + sums for name, sums in second.items()}
+
+
+def _mean(sums: np.ndarray) -> Interval:
+    """With Student's interval."""
+    count, total, squares = sums
+    mean = total / count
+    variance = np.maximum(squares - total * mean, 0) / (count - 1)
+    margin = stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
+    return mean, mean - margin, mean + margin
+
+
+def _positive_mean(sums: np.ndarray) -> Interval:
+    """With Student's interval for its logarithm, which stays above zero and leans upward."""
+    mean, _, high = _mean(sums)
+    factor = np.exp(np.where(high == 0, 0, high / mean - 1))
+    return mean, mean / factor, mean * factor
+
+
+def _root_mean(sums: np.ndarray) -> Interval:
+    mean, low, high = _positive_mean(sums)
+    return np.sqrt(mean), np.sqrt(low), np.sqrt(high)
+
+
+def _rate(sums: np.ndarray) -> Interval:
+    """With Wilson's interval, which has a width even when nothing was seen."""
+    count, total, _ = sums
+    rate, pull = total / count, NORMAL_95**2 / count
+    centre = (rate + pull / 2) / (1 + pull)
+    margin = np.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
+    return rate, np.clip(centre - margin, 0, rate), np.clip(centre + margin, rate, 1)
+
+
+class Score(NamedTuple):
+    """How a score is made from its sums, and how it is labelled."""
+
+    summarise: Callable[[np.ndarray], Interval]
+    long_name: str
+    units: str = ""
+    by_source: bool = False
+
+
+SCORES = {
+    "rmse": Score(_root_mean, "RMSE", "degrees"),
+    "rmse_ramp_out": Score(_root_mean, "RMSE, ramp taken out", "degrees"),
+    "source_rmse": Score(_root_mean, "RMSE", "degrees", by_source=True),
+    "bias": Score(_mean, "Bias", "degrees", by_source=True),
+    "resolution_rate": Score(_rate, "Share of trials resolved"),
+    "outlier_rate": Score(_rate, "Share of trials with an outlier"),
+    "failure_rate": Score(_rate, "Share of trials failed"),
+    "gain_rmse": Score(_root_mean, "Gain RMSE"),
+    "gain_rmse_ramp_out": Score(_root_mean, "Gain RMSE, ramp taken out"),
+    "coverage": Score(_rate, "Coverage of 95% intervals"),
+    "steps": Score(_positive_mean, "Steps"),
+    "seconds": Score(_positive_mean, "Time for a trial", "s"),
+}
+
+
+def summarise(sums: Tally) -> dict[str, Interval]:
+    """Each score, and the two ends of its 95% interval. NaN where there were too few terms."""
+    with np.errstate(all="ignore"):
+        scores = {name: score.summarise(sums[name]) for name, score in SCORES.items()}
+    if sums["gave_std"][1] == 0:
+        scores["coverage"] = tuple(np.full(3, np.nan))
+    return scores

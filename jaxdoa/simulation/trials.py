@@ -1,0 +1,153 @@
+"""The trials of one point of a scenario. Each depends only on the seed and its index."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Complex, Float
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.matrices import phasor, squared
+from jaxdoa.simulation.draw import Scene, draw_trial
+from jaxdoa.simulation.parts import Noise
+from jaxdoa.simulation.recorded import RecordedNoise
+from jaxdoa.simulation.scenario import Scenario
+
+
+class Truth(NamedTuple):
+    """What was drawn, apart from the samples."""
+
+    angles: Float[Array, "... sources"]
+    gains: Complex[Array, "... sensors"]
+    noise: Float[Array, "... sensors"]
+    """The level at each sensor's output."""
+
+
+class Trials(NamedTuple):
+    """Simulated data and the truth behind it, with the trials on the first axis."""
+
+    snapshots: Complex[Array, "trials sensors snapshots"]
+    truth: Truth
+
+
+class Plan(NamedTuple):
+    """A scenario as numbers. All are traced, so only a change of shape or law compiles again."""
+
+    seed: Any
+    nominal: Scene
+    jitter: Float[Array, ""]
+    jitter_each: Bool[Array, ""]
+    amplitude_std: Float[Array, " n"]
+    phase_std: Float[Array, " n"]
+    noise_through_gains: Bool[Array, ""]
+
+
+def draw_trials(
+    scenario: Scenario, count: int | None = None, start: int = 0, *, recorded_noise: Any = None
+) -> Trials:
+    """The data that a study gives its methods, from trial `start` on.
+
+    A swept key has its first value: choose another with `scenario.replace`.
+    """
+    count = scenario.trials if count is None else count
+    if not (isinstance(count, int) and isinstance(start, int) and count > 0 and start >= 0):
+        raise InputError(f"Cannot draw {count!r} trials, starting at {start!r}.")
+    plan = make_plan(scenario, noise_laws(recorded_noise)(scenario.noise))
+    return draw_chunk(plan, start, count, scenario.num_snapshots)
+
+
+def noise_laws(recorded_noise: Any) -> Callable[[Noise], Any]:
+    """A function from settings to their law, which reads each recording once.
+
+    `recorded_noise` is None, the snapshots, or a function that reads them given the settings.
+    """
+    read: dict[str, RecordedNoise] = {}
+
+    def law_of(noise: Noise) -> Any:
+        if noise.law != "recorded":
+            return noise.build_law()
+        if recorded_noise is None:
+            raise InputError("For law = 'recorded', pass the noise's snapshots as recorded_noise.")
+        key = noise.model_dump_json(exclude={"variance", "through_gains"})
+        if key not in read:
+            given = recorded_noise(noise) if callable(recorded_noise) else recorded_noise
+            read[key] = RecordedNoise.of(given)
+        return read[key]
+
+    return law_of
+
+
+def source_covariance_of(scenario: Scenario) -> np.ndarray:
+    """The covariance that gives the scenario's SNR."""
+    power = 10 ** (scenario.snr / 10) / np.mean(1 / np.array(scenario.noise.variance))
+    return power * scenario.sources.covariance()
+
+
+def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
+    array, errors = scenario.array.build(), scenario.errors
+    untrusted = ~np.isin(np.arange(len(array)), errors.trusted)
+    nominal = Scene(
+        array.offsets,
+        np.array(scenario.sources.angles),
+        source_covariance_of(scenario),
+        errors.fixed_gains(len(array)),
+        np.broadcast_to(scenario.noise.variance, len(array)),
+        noise_law,
+    )
+    return Plan(
+        np.uint32(scenario.seed),
+        nominal,
+        scenario.sources.jitter,  # type: ignore[arg-type]
+        scenario.sources.jitter_each,  # type: ignore[arg-type]
+        untrusted * errors.amplitude_std,
+        untrusted * np.deg2rad(errors.phase_std),
+        scenario.noise.through_gains,  # type: ignore[arg-type]
+    )
+
+
+def draw_chunk(plan: Plan, start: int, count: int, num_snapshots: int) -> Trials:
+    """In 32 bits whatever the caller's setting, because 64 would draw other numbers."""
+    with jax.enable_x64(False):
+        return _draw_chunk(plan, start, count, num_snapshots)
+
+
+def draw_truths(plan: Plan, count: int) -> Truth:
+    """The truth behind the first `count` trials, without the cost of their samples."""
+    with jax.enable_x64(False):
+        return jax.device_get(_draw_truths(plan, count))
+
+
+@partial(jax.jit, static_argnums=1)
+def _draw_truths(plan: Plan, count: int) -> Truth:
+    return jax.vmap(lambda index: _draw_truth(_keys(plan, index)[0], plan))(jnp.arange(count))
+
+
+def _keys(plan: Plan, index: Array) -> Array:
+    return jax.random.split(jax.random.fold_in(jax.random.key(plan.seed), index))
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _draw_chunk(plan: Plan, start: Array, count: int, num_snapshots: int) -> Trials:
+    def trial(index: Array) -> Trials:
+        for_truth, for_samples = _keys(plan, index)
+        truth = _draw_truth(for_truth, plan)
+        scene = plan.nominal._replace(**truth._asdict())
+        return Trials(draw_trial(for_samples, scene, num_snapshots).snapshots, truth)
+
+    return jax.vmap(trial)(start + jnp.arange(count))
+
+
+def _draw_truth(key: Array, plan: Plan) -> Truth:
+    nominal, sensors = plan.nominal, len(plan.nominal.gains)
+    spread = jax.random.uniform(key, (2 * sensors + len(nominal.angles),), minval=-1, maxval=1)
+    amplitudes, phases, shifts = jnp.split(spread, [sensors, 2 * sensors])
+    angles = nominal.angles + plan.jitter * jnp.where(plan.jitter_each, shifts, shifts[0])
+    # A uniform variable on ±√3 has a standard deviation of 1.
+    gains = nominal.gains * (1 + 3**0.5 * plan.amplitude_std * amplitudes)
+    gains *= phasor(3**0.5 * plan.phase_std * phases)
+    noise = nominal.noise * jnp.where(plan.noise_through_gains, squared(gains), 1)
+    return Truth(angles, gains, noise)
