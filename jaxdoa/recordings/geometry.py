@@ -141,8 +141,8 @@ def _check_units(table: Table, lengths: list[Heading]) -> None:
     """A column without a unit is in metres, unless the file hints at another."""
     if all(heading.metres for heading in lengths):
         return
-    unused = [n for n, cell in enumerate(table.header) if re.fullmatch("units?", cell, re.I)]
-    prose = " ".join([table.title, *(cell for n in unused for cell in table.text(n))])
+    stated = [n for n, cell in enumerate(table.header) if re.fullmatch("units?", cell, re.I)]
+    prose = " ".join([table.title, *(cell for n in stated for cell in table.text(n))])
     if any(heading.metres not in (None, 1) for heading in lengths) or UNIT_IN_PROSE.search(prose):
         raise InputError(
             f"{table.path} mentions a unit other than metres, but not for every column. Name the "
@@ -174,7 +174,7 @@ def _from_globe(path: Path, places: np.ndarray, names: tuple[str, ...]) -> Geome
             f"{path} has a latitude beyond 90 degrees or a longitude beyond 360. Are the two "
             "swapped, or is one marked as not available?"
         )
-    pyproj = import_extra("pyproj", "geo", f"The latitudes and longitudes in {path}: reading them")
+    pyproj = import_extra("pyproj", "geo", f"Reading the latitudes in {path}")
     latitude = float(latitudes.mean())
     longitude = float(np.angle(np.exp(1j * np.deg2rad(longitudes)).mean(), deg=True))
     project = pyproj.Proj(proj="aeqd", lat_0=latitude, lon_0=longitude, ellps="WGS84")

@@ -119,9 +119,11 @@ def _about_the_fit(located: Located) -> Iterator[str]:
     # Aliases are named source by source.
     if status not in (Status.OK, Status.ALIASED):
         yield status.advice
-    for channel, flags in zip(located.channels, located.sensor_flags, strict=True):
-        if flags:
-            yield f"Channel {channel} is {' and '.join(flags)}."
+    sensors = list(zip(located.channels, located.sensor_flags, strict=True))
+    for fault in dict.fromkeys(word for _, flags in sensors for word in flags):
+        *others, last = (str(channel) for channel, flags in sensors if fault in flags)
+        which = f"Channels {', '.join(others)} and {last} are" if others else f"Channel {last} is"
+        yield f"{which} {fault}."
     if aperture < _SMALLEST_APERTURE_WAVELENGTHS:
         yield (
             f"The array is only {aperture:.2g} wavelengths long. Check the speed, the band, and "

@@ -11,6 +11,7 @@ from jaxtyping import Inexact
 from jaxdoa.core.errors import InputError
 
 BLOCK_ELEMENTS = 2**21
+_FEWEST_SAMPLES = 32
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,13 @@ class Recording:
             channels=tuple(channels),
             labels=self.labels and tuple(self.labels[row] for row in rows),
         )
+
+    def require_a_spectrum(self) -> None:
+        """Refuse a recording that is too short to be split into frequencies."""
+        if self.num_samples < _FEWEST_SAMPLES:
+            raise InputError(
+                f"{self.num_samples} samples are too few: at least {_FEWEST_SAMPLES} are needed."
+            )
 
     def baseband(self, band: tuple[float, float]) -> tuple[float, float]:
         """The band's edges as frequencies of the samples, if the samples can hold them."""

@@ -12,7 +12,6 @@ from jaxdoa.recordings.recording import BLOCK_ELEMENTS, Recording, checked_posit
 
 MAX_SNAPSHOT_ELEMENTS = 2**25
 _MAX_FRAME_ELEMENTS = 2**23
-_FEWEST_SAMPLES = 32
 # Enough bins for sharp band edges, and no more, so that an impulse spoils few snapshots.
 _BINS_WANTED = 12
 # The width of the Hann window's main lobe.
@@ -65,19 +64,13 @@ def narrowband(
     step = recording.sample_rate / size
     low, high = (recording.carrier or 0) + step * (bins[[0, -1]] + [-0.5, 0.5])
 
-    blocks, sums, detuned_power, dc_power = (
-        [],
-        np.zeros((2, len(sensors), len(sensors)), complex),
-        0,
-        0,
-    )
-    for block, detuned, dc in _transform(recording, size, bins, keep_dc):
+    blocks, sums, dc_energy = [], np.zeros((3, len(sensors), len(sensors)), complex), 0.0
+    for block, detuned, dc_power in _transform(recording, size, bins, keep_dc):
         blocks.append(block.astype(np.complex64))
-        sums += np.stack([block, detuned * step]) @ block.conj().T
-        detuned_power += (np.abs(detuned * step) ** 2).sum(axis=1)
-        dc_power += dc * block.shape[1]
+        sums += [x @ y.conj().T for x, y in ((block, block), (detuned, block), (detuned, detuned))]
+        dc_energy += dc_power * block.shape[1]
     snapshots = np.concatenate(blocks, axis=1)
-    covariance, moment = sums / snapshots.shape[1]
+    covariance, moment, second_moment = sums / snapshots.shape[1]
     levels = covariance.diagonal().real
     live = levels > 0
     if live.sum() < 2:
@@ -85,8 +78,7 @@ def narrowband(
             f"{recording.name} is silent in this band, on all channels or all but one."
         )
 
-    mean = moment.diagonal().real[live] / levels[live]
-    mean_square = (detuned_power / snapshots.shape[1])[live] / levels[live]  # type: ignore[index]
+    mean, mean_square = (x.diagonal().real[live] / levels[live] for x in (moment, second_moment))
     width = float(np.sqrt(12 * max(np.median(mean_square - mean**2), 0)))
     _require_narrow(width, sensors.aperture / speed)
     shift = _shared_shift(covariance[live][:, live], moment[live][:, live])
@@ -97,7 +89,7 @@ def narrowband(
         warnings.append(
             f"A band this narrow is not resolved: {low:.10g} to {high:.10g} Hz is used."
         )
-    if bins[0] <= 0 <= bins[-1] and dc_power / snapshots.shape[1] > levels.mean():
+    if bins[0] <= 0 <= bins[-1] and dc_energy / snapshots.shape[1] > levels.mean():
         warnings.append(
             "Most of the band's power was a constant offset, and was taken out as the receiver's "
             "own. If a source lies at exactly the carrier, give --keep-dc."
@@ -110,10 +102,7 @@ def narrowband(
 
 
 def _frame_and_bins(recording: Recording, low: float, high: float) -> tuple[int, np.ndarray]:
-    if recording.num_samples < _FEWEST_SAMPLES:
-        raise InputError(
-            f"{recording.num_samples} samples are too few: at least {_FEWEST_SAMPLES} are needed."
-        )
+    recording.require_a_spectrum()
     per_second = (high - low) * recording.num_channels
     if per_second * recording.duration > MAX_SNAPSHOT_ELEMENTS:
         raise InputError(
@@ -134,8 +123,9 @@ def _frame_and_bins(recording: Recording, low: float, high: float) -> tuple[int,
 def _transform(
     recording: Recording, size: int, bins: np.ndarray, keep_dc: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """Blocks of snapshots, the same with each frequency weighted by its bins from the middle,
-    and the power of the constant that was taken out.
+    """Blocks of snapshots, their detuned twins, and the power of the constant taken out.
+
+    In a twin, each frequency is weighted by its distance in hertz from the middle of the band.
 
     Hann frames that overlap by half hold everything twice. Taking even bins from even frames and
     odd from odd keeps it once, so that a method's count of snapshots is a count of evidence.
@@ -150,15 +140,20 @@ def _transform(
         samples = recording.read(first * hop, (numbers[-1] + 2) * hop)
         _require_finite(recording, samples, first * hop)
         frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=1)[:, ::hop]
-        transform = np.fft.fft if recording.is_complex else np.fft.rfft
-        plain = transform(frames)[..., around].astype(complex)
-        removed = (around == 0) & (not keep_dc)
-        dc_power = float((np.abs(plain[..., removed] / size) ** 2).mean(axis=(0, 1)).sum())
-        plain[..., removed] = 0
+        spectra = (np.fft.fft if recording.is_complex else np.fft.rfft)(frames)
+        # The mean under the window, which a tone nearby disturbs far less than the plain mean.
+        beside = (
+            spectra[..., [1, -1]].mean(axis=2) if recording.is_complex else spectra[..., 1].real
+        )
+        constant = (spectra[..., 0] - beside) * (not keep_dc)
+        spectra[..., 0] -= constant
+        dc_power = float(np.mean(np.abs(constant.astype(complex) / size) ** 2))
+        plain = spectra[..., around].astype(complex)
         # The window, and its derivative, as sums of neighbouring bins.
         below, middle, above = plain[..., :-2], plain[..., 1:-1], plain[..., 2:]
         windowed = middle / 2 - (below + above) / 4
         detuned = windowed * (bins - bins.mean()) + (below - above) / 4
+        detuned *= recording.sample_rate / size
         kept = (numbers[:, None] + bins) % 2 == 0
         yield scale * windowed[:, kept], scale * detuned[:, kept], dc_power
 
@@ -168,8 +163,8 @@ def _require_finite(recording: Recording, samples: np.ndarray, first: int) -> No
         sample, row = np.argwhere(~np.isfinite(samples.T))[0]
         raise InputError(
             f"Channel {recording.channels[row]} holds NaN or infinity, "
-            f"{(first + sample) / recording.sample_rate:g} s in. Leave it out with --channels, or "
-            "choose another stretch with --start and --duration."
+            f"{(first + sample) / recording.sample_rate:g} s after the start. Leave it out with "
+            "--channels, or choose another stretch with --start and --duration."
         )
 
 

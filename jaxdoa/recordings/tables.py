@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,14 +35,16 @@ class Table(NamedTuple):
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """These columns, with a point or a comma as the decimal mark throughout."""
         cells = [
-            (line, cell.replace("−", "-"))
+            (line, unicodedata.normalize("NFKC", cell).replace("−", "-"))
             for column in columns
             for line, cell in zip(self.rows, self.text(column), strict=True)
         ]
         for line, cell in cells:
             if not _NUMBER.fullmatch(cell):
-                fault = f"{cell!r} is not a plain number" if cell else "a number is missing"
-                raise InputError(f"{self.path}, line {line}: {fault}.")
+                raise InputError(
+                    f"{self.path}, line {line}: {repr(cell) if cell else 'an empty cell'} is not a "
+                    "plain number such as -1234.5, without units or marks for thousands."
+                )
         self._check_decimal_mark(cells)
         values = [float(cell.replace(",", ".")) for _, cell in cells]
         return np.reshape(values, (len(columns), -1)).T
@@ -62,19 +65,19 @@ def read_table(path: Path, is_heading: Callable[[str], bool], example: str) -> T
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
-    lines = {n: line for n, line in enumerate(text.split("\n"), 1) if re.search(r"\w", line)}
+    lines = {n: line for n, line in _lines(text) if re.search(r"\w", line)}
     comments = {n for n, line in lines.items() if line.lstrip().startswith(("#", "%"))}
     body = {n: line for n, line in lines.items() if n not in comments}
+    first = min(body, default=0)
     # NumPy writes its header as a comment, so comments are searched too.
     headers = [
-        (sum(map(is_heading, cells)), -order, -n, cells)
+        (_fitness(sum(map(is_heading, cells)), delimiter), -order, -n, cells)
         for n in list(lines)[:_MOST_TITLE_LINES]
         for order, delimiter in enumerate(_DELIMITERS)
         for cells in [_cells(re.sub(r"^\s*[#%] *(?=\w)", "", lines[n]), delimiter)]
-        if n in body or all(map(is_heading, cells))
+        if n in body or (n < first and len(cells) == len(_cells(body[first], delimiter)))
     ]
     known, order, line, header = max(headers, default=(0, 0, 0, []))
-    first = min(body, default=0)
     if known:
         at, delimiter = -line, _DELIMITERS[-order]
     elif body and not re.search(r"[^\W\deE]", body[first]):
@@ -95,6 +98,19 @@ def read_table(path: Path, is_heading: Callable[[str], bool], example: str) -> T
             )
     title = " ".join(line for n, line in lines.items() if n < at + (not header))
     return Table(path, delimiter, title, header, rows)
+
+
+def _fitness(known: int, delimiter: str) -> float:
+    """Spaces part the words of a title too, so they yield to any delimiter that finds two."""
+    return 2 * known / (known + 1) if delimiter == " " else known
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line and its number. A line break inside a quoted cell does not end one."""
+    number = 1
+    for line in re.findall(r"""((?:(?<![^\n;\t|, ])"(?:[^"]|"")*"|[^\n])*)\n""", text + "\n"):
+        yield number, line.replace("\n", " ")
+        number += 1 + line.count("\n")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
