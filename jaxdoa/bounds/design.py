@@ -155,7 +155,7 @@ def _place(logits: Float[Array, " n"], task: _Task) -> Float[Array, " n"]:
 
 
 def _variances(array: SensorArray, task: _Task, model: str) -> Float[Array, " k"]:
-    def variance(angles: Array) -> Array:
+    def variance(angles: Any) -> Array:
         return jnp.mean(crb(array, angles, task.power, 1.0, task.num_snapshots, model).std ** 2)
 
     return jax.vmap(variance)(task.scenes)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxdoa.bounds import directions
@@ -25,9 +26,9 @@ def shifts_in_sight(angles: np.ndarray, aperture: float) -> Float[np.ndarray, " 
     return np.linspace(0, reach, max(_FEWEST_POINTS, int(reach * aperture * _POINTS_PER_BEAMWIDTH)))
 
 
-def beam_pattern(offsets: Float[Array, " n"], shifts: Float[Array, " s"]) -> Float[Array, " s"]:
+def beam_pattern(offsets: ArrayLike, shifts: ArrayLike) -> Float[Array, " s"]:
     """A beam's power at each difference of cosine from where it points, 1 at its peak."""
-    return squared(directions.response(offsets, shifts).mean(axis=0))
+    return squared(directions.response(jnp.asarray(offsets), jnp.asarray(shifts)).mean(axis=0))
 
 
 def sidelobes(pattern: Float[Array, " s"]) -> Float[Array, " s"]:
