@@ -2,9 +2,17 @@
 
 from jaxdoa.estimators.contract import Method
 from jaxdoa.estimators.standard.cbf import cbf
+from jaxdoa.estimators.standard.esprit import esprit
+from jaxdoa.estimators.standard.ml import ml
 from jaxdoa.estimators.standard.music import music
+from jaxdoa.estimators.standard.mvdr import mvdr
+from jaxdoa.estimators.standard.root_music import root_music
 
 METHODS: dict[str, Method] = {
     "cbf": Method(cbf),
+    "mvdr": Method(mvdr),
     "music": Method(music, spectrum_is_power=False),
+    "root-music": Method(root_music, needs_uniform_line=True, spectrum_is_power=False),
+    "esprit": Method(esprit, needs_uniform_line=True),
+    "ml": Method(ml),
 }

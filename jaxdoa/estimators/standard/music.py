@@ -21,7 +21,7 @@ class NoiseProjector(NamedTuple):
     basis: Complex[Array, "n z"]
     used: Float[Array, " n"]
 
-    def __call__(self, columns: Complex[Array, "n m"]) -> Complex[Array, "n m"]:
+    def apply(self, columns: Complex[Array, "n m"]) -> Complex[Array, "n m"]:
         return self.used[:, None] * columns - self.basis @ (adjoint(self.basis) @ columns)
 
     def matrix(self) -> Complex[Array, "n n"]:
@@ -45,6 +45,6 @@ def music(
     signal = signal_subspace(covariance, num_sources, trial.num_snapshots)
     projector = NoiseProjector(signal.basis, used)
     nulls = manifold.scan(projector.matrix())
-    directions, found = deepest_nulls(projector, nulls, manifold, num_sources)
+    directions, found = deepest_nulls(projector.apply, nulls, manifold, num_sources)
     fit = describe(trial, manifold, directions, found & signal.present, projector.heights(nulls))
     return fit._replace(steps=signal.steps)

@@ -9,16 +9,19 @@ from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.peaks import highest_peaks, neighbours
+from jaxdoa.core.peaks import highest_peaks, vertices
 
 Form = Callable[[Complex[Array, "n m"]], Complex[Array, "n m"]]
 """Multiplies columns by the Hermitian matrix X."""
 
-# In beamwidths. Newton's method squares its error, so far less than the last step is left.
+# These four are in beamwidths. Newton's method squares its error, so the last step leaves none.
 _LAST_STEP = 3e-4
 _SAME_DIRECTION = 3e-3
-_LONGEST_STEP = 0.125
-_MAX_STEPS = 30
+_LONGEST_STEP = 1 / 16
+_DETOURS = (0, 0.3, -0.3, 0.15, -0.15, 0.07, -0.07)
+
+_MAX_STEPS = 40
+_DEEP_SHARE_OF_MEAN = 0.1
 
 
 class Minima(NamedTuple):
@@ -63,13 +66,13 @@ def coincide(directions: Float[Array, " z"], manifold: Manifold) -> Bool[Array, 
     return jnp.abs(gaps) < _SAME_DIRECTION * manifold.beamwidth
 
 
-def lowest(costs: Float[Array, " m"], values: Array, count: int) -> tuple[Array, Array]:
-    """The `count` values of least cost, in order, and whether each cost is finite."""
-    position = jnp.arange(len(costs))
-    tied_before = (costs == costs[:, None]) & (position < position[:, None])
-    rank = ((costs < costs[:, None]) | tied_before).sum(axis=1)
-    chosen = (rank == jnp.arange(count)[:, None]) & jnp.isfinite(costs)
-    return jnp.where(chosen, values, 0).sum(axis=1), chosen.any(axis=1)
+def lowest(candidates: Minima, count: int) -> Minima:
+    """The `count` candidates of least value, in order, without sorting."""
+    values, position = candidates.values, jnp.arange(len(candidates.values))
+    tied_before = (values == values[:, None]) & (position < position[:, None])
+    rank = ((values < values[:, None]) | tied_before).sum(axis=1)
+    chosen = rank == jnp.arange(count)[:, None]
+    return Minima(*(jnp.where(chosen, x, 0).sum(axis=1) for x in candidates))
 
 
 def deepest_nulls(
@@ -77,13 +80,23 @@ def deepest_nulls(
 ) -> tuple[Float[Array, " z"], Bool[Array, " z"]]:
     """The `count` lowest minima, lowest first, and which of them exist.
 
-    Nulls can be much narrower than the grid's step, so one dip on the grid may hide two of them.
-    Each dip is therefore descended from both sides.
+    Nulls can be much narrower than the grid's step, so one dip on the grid may hide several. Then
+    a sidelobe takes a source's place. While any null is that shallow, the search starts again from
+    beside those it has, and keeps the deepest of old and new.
     """
+    detours = jnp.asarray(_DETOURS, on_grid.dtype) * manifold.beamwidth
+    deep = _DEEP_SHARE_OF_MEAN * on_grid.mean()
+
+    def search(state: tuple[Minima, Array]) -> tuple[tuple[Minima, Array], Array]:
+        old, turn = state
+        new = polish(form, manifold, within_grid(old.directions + detours[turn], manifold))
+        directions, values = (jnp.concatenate(pair) for pair in zip(old, new, strict=True))
+        same = coincide(directions, manifold) & jnp.isfinite(values)
+        values = jnp.where(jnp.tril(same, -1).any(axis=1), jnp.inf, values)
+        best = lowest(Minima(directions, values), count)
+        return (best, turn + 1), best.values.max() - deep
+
     dips = highest_peaks(-on_grid, manifold, count)
-    sides = neighbours(manifold.grid, manifold, jnp.nan)
-    starts = jnp.concatenate([jnp.where(jnp.isnan(s), manifold.grid, s)[dips.index] for s in sides])
-    directions, values = polish(form, manifold, starts)
-    found = jnp.tile(dips.found, 2)
-    repeated = jnp.tril(coincide(directions, manifold) & found, -1).any(axis=1)
-    return lowest(jnp.where(found & ~repeated, values, jnp.inf), directions, count)
+    start = Minima(vertices(on_grid, manifold, dips.index), jnp.full(count, jnp.inf, on_grid.dtype))
+    best, _ = iterate(search, (start, jnp.int32(0)), tolerance=0, max_steps=len(_DETOURS)).state
+    return best.directions, jnp.isfinite(best.values)

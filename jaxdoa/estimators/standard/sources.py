@@ -26,8 +26,6 @@ _DAMPING_IN_EPSILONS = 32
 class Projection(NamedTuple):
     """The covariance as seen from a set of directions. Absent sources have zero columns."""
 
-    basis: Complex[Array, "n z"]
-    """Q."""
     inner: Complex[Array, "z z"]
     """Qᴴ R Q."""
     unmix: Complex[Array, "z z"]
@@ -38,6 +36,14 @@ class Projection(NamedTuple):
     """Dᴴ Π D."""
 
 
+def span(
+    manifold: Manifold, directions: Float[Array, " z"], present: Bool[Array, " z"]
+) -> tuple[Complex[Array, "n z"], Complex[Array, "n z"]]:
+    """A and Q."""
+    steering = jnp.where(present, manifold.steering(directions), 0)
+    return steering, orthonormalize(steering, _LEAST_NEW_SHARE * manifold.num_sensors**0.5)
+
+
 def project(
     covariance: Complex[Array, "n n"],
     manifold: Manifold,
@@ -45,36 +51,37 @@ def project(
     present: Bool[Array, " z"],
 ) -> Projection:
     """Everything about the sources that the likelihood and its derivatives need."""
-    size = manifold.num_sensors
-    steering = jnp.where(present, manifold.steering(directions), 0)
+    steering, basis = span(manifold, directions, present)
     tangents = 1j * manifold.phase_slopes(directions) * steering
-    basis = orthonormalize(steering, _LEAST_NEW_SHARE * size**0.5)
     tangents -= basis @ (adjoint(basis) @ tangents)
     image, mix = covariance @ basis, adjoint(basis) @ steering
-    overlaps = add_diagonal(adjoint(mix) @ mix, _damping(mix) * size)
+    inner = adjoint(basis) @ image
+    overlaps = add_diagonal(adjoint(mix) @ mix, _damping(mix) * manifold.num_sensors)
     return Projection(
-        basis=basis,
-        inner=adjoint(basis) @ image,
+        inner=inner,
         unmix=mix @ invert(overlaps)[0],
-        leak=adjoint(tangents) @ image,
+        # Projecting both sides keeps the rounding of strong sources out of the product.
+        leak=adjoint(tangents) @ (image - basis @ inner),
         curvature=adjoint(tangents) @ tangents,
     )
 
 
-def scoring_step(
-    seen: Projection, beams: Complex[Array, "z z"], weight: Array, free: Array | bool = True
-) -> tuple[Float[Array, " z"], Float[Array, " z"]]:
-    """Fisher's scoring step for the `free` directions, and their Cramér-Rao variances.
+def score_and_fisher(
+    seen: Projection, beams: Complex[Array, "z z"], weight: Array
+) -> tuple[Float[Array, " z"], Float[Array, "z z"]]:
+    """The log-likelihood's gradient in the directions, and their Fisher matrix.
 
-    `beams` is `unmix` shrunk by the share of its output that is signal. `weight` is L / σ².
+    `beams` is `unmix` shrunk to the share of its output that is signal. `weight` is L / σ².
     """
-    free = jnp.broadcast_to(free, len(beams))
-    score = 2 * weight * (seen.leak * beams.T).real.sum(axis=1) * free
+    score = 2 * weight * (seen.leak * beams.T).real.sum(axis=1)
     signal = adjoint(beams) @ seen.inner @ beams
-    fisher = 2 * weight * (seen.curvature * signal.T).real * (free[:, None] & free)
+    return score, 2 * weight * (seen.curvature * signal.T).real
+
+
+def bound_of(fisher: Float[Array, "z z"]) -> Float[Array, "z z"]:
+    """The Cramér-Rao bound, which for an absent source is no wider than all directions."""
     floor = _damping(fisher) * jnp.abs(diagonal(fisher)) + 1 / _BLIND_VARIANCE
-    bound, _ = invert(add_diagonal(fisher, floor))
-    return bound @ score, diagonal(bound)
+    return invert(add_diagonal(fisher, floor))[0]
 
 
 def describe(
@@ -103,14 +110,16 @@ def describe(
     noise_gains = squared(seen.unmix).sum(axis=0)
     powers = jnp.maximum(outputs - (noise + rounding) * noise_gains, 0)
     snr = jnp.where(powers > 0, powers / (noise * noise_gains), 0)
-    step, bound = scoring_step(seen, seen.unmix * (snr / (1 + snr)), length / noise)
+    score, fisher = score_and_fisher(seen, seen.unmix * (snr / (1 + snr)), length / noise)
+    bound = bound_of(fisher)
 
     # The log-likelihood ratio for each source, against as many chances as there are beams.
-    evidence = length * ((spare + 1) * jnp.log1p(snr / (spare + 1)) - jnp.log1p(snr))
+    excess = snr * noise / (noise + rounding)
+    evidence = length * ((spare + 1) * jnp.log1p(excess / (spare + 1)) - jnp.log1p(excess))
     doubt = jax.nn.sigmoid(jnp.log(size) - evidence)
     return Fit(
         directions=directions,
-        variances=bound + step**2 + doubt * _BLIND_VARIANCE,
+        variances=diagonal(bound) + (bound @ score) ** 2 + doubt * _BLIND_VARIANCE,
         powers=powers,
         noise=jnp.full(size, noise),
         spectrum=_lines(directions, powers, manifold) if spectrum is None else spectrum,
