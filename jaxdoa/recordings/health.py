@@ -111,11 +111,12 @@ def inspect(
         guess = block.mean(axis=1, keepdims=True) if guess is None else guess
         block -= guess
         moments += _moment_sums(block) / length
-        spectra = _spectra(block, size)
+        frames = block[:, : block.shape[1] // size * size].reshape(count, -1, size)
+        spectra = _spectra(frames)
         squares = np.abs(spectra) ** 2
         power += squares.sum(axis=1) / num_frames
-        these = slices[number * at_once :][:at_once]
-        np.add.at(in_time, these, squares[..., in_band].sum(axis=2).T)
+        by_frame = squares[..., in_band].sum(axis=2) if band else frames.var(axis=2)
+        np.add.at(in_time, slices[number * at_once :][:at_once], by_frame.T)
         for row, (n, m) in zip(cross, pairs, strict=True):
             row += (spectra[n] * spectra[m].conj()).sum(axis=0) / num_frames
 
@@ -149,14 +150,14 @@ def _frequencies(recording: Recording, size: int) -> np.ndarray:
     return bins * recording.sample_rate / size
 
 
-def _spectra(block: np.ndarray, size: int) -> np.ndarray:
-    """Of each whole frame, scaled so that their squares add up to its variance."""
-    frames = block[:, : block.shape[1] // size * size].reshape(len(block), -1, size)
+def _spectra(frames: np.ndarray) -> np.ndarray:
+    """Scaled so that the squares of each add up to its frame's variance."""
+    size = frames.shape[2]
     window = np.hanning(size + 1)[:-1]
     frames = (
         (frames - frames.mean(axis=2, keepdims=True)) * window / np.sqrt(size * window @ window)
     )
-    if np.iscomplexobj(block):
+    if np.iscomplexobj(frames):
         return np.fft.fftshift(np.fft.fft(frames), axes=2)
     return np.sqrt(2) * np.fft.rfft(frames)
 

@@ -192,6 +192,18 @@ def test_a_break_inside_a_sigmf_file(tmp_path, change, cause):
         open_recording(write_sigmf(tmp_path / "a", 0, [{"sample_start": 1000, **change}]))
 
 
+def test_a_sigmf_archive_and_its_checksum(tmp_path):
+    meta = write_sigmf(tmp_path / "a")
+    file = pytest.importorskip("sigmf").fromfile(meta)
+    file.archive(tmp_path / "b.sigmf")
+    assert_holds(open_recording(tmp_path / "b.sigmf"), IQ)
+    meta.write_text(file.dumps())
+    assert_holds(open_recording(meta), IQ)
+    meta.with_suffix(".sigmf-data").write_bytes(interleaved()[:-12])
+    with pytest.raises(InputError, match="hash does not match"):
+        open_recording(meta)
+
+
 def test_a_truncated_sigmf_dataset(tmp_path):
     meta = write_sigmf(tmp_path / "a")
     meta.with_suffix(".sigmf-data").write_bytes(interleaved()[:-5])

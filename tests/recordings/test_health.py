@@ -58,6 +58,13 @@ def test_figures_from_blocks_match_those_of_the_whole(monkeypatch, imaginary):
         np.testing.assert_allclose(found.kurtosis, kurtosis(samples, axis=1))
 
 
+def test_steady_clicks_have_a_steady_history():
+    samples = noise(0.01)
+    samples[:, ::500] += 1
+    history = state(samples).power_in_time
+    assert history.min() == pytest.approx(1 / 512, 0.1)
+
+
 def test_a_band_shows_a_channel_that_hears_only_hum():
     samples = tone(60, 750) + noise(0.01)
     samples[2] = tone(90, 50)[2]

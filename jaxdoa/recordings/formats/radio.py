@@ -60,8 +60,10 @@ def read_sigmf(path: Path, hints: Hints) -> Recording:
     with reading(path, "SigMF"), warnings.catch_warnings():
         # The library only warns of a dataset that is shorter than its description.
         warnings.filterwarnings("error", "Data source")
-        file = sigmf.fromfile(path, skip_checksum=True)
-        if file.get_global_field("core:sha512"):
+        # Hashing reads every sample, so it is done only against a checksum, or for an archive.
+        is_archive = path.suffix.lower() == ".sigmf"
+        file = sigmf.fromfile(path, skip_checksum=not is_archive)
+        if file.get_global_field("core:sha512") and not is_archive:
             file.calculate_hash()
         rate = float(file.get_global_field("core:sample_rate", np.nan))
         captures = file.get_captures() or [{}]
