@@ -31,7 +31,7 @@ _AXIS_LABELS = {
 def plot_study(
     results: xr.Dataset, scores: str | Sequence[str] | None = None, x: str | None = None
 ) -> Figure:
-    """A column for each score, and a row for each combination of the swept keys other than `x`.
+    """A column for each score, and a row for each combination of the swept keys but `x`.
 
     By default the scores are the RMSE, with the ramp taken out too where that has a bound, and
     `x` is the swept key with the most values. Choose rows first with `results.sel`.
@@ -45,26 +45,29 @@ def plot_study(
         if score not in SCORES:
             raise unknown_name("score", score, SCORES)
     others = [key for key in keys if key != x]
-    if "source" in results.dims and any(SCORES[score].by_source for score in scores):
-        others.append("source")
-    rows = list(product(*(results[key].values for key in others)))
-    if len(rows) * len(scores) > MAX_PANELS:
+    rows = [
+        dict(zip(others, values, strict=True))
+        for values in product(*(results[key].values for key in others))
+    ]
+    sources = [{"source": number} for number in range(results.sizes.get("source", 0))] or [{}]
+    columns = [
+        (score, source)
+        for score in scores
+        for source in (sources if SCORES[score].by_source else [{}])
+    ]
+    if len(rows) * len(columns) > MAX_PANELS:
         raise InputError(
-            f"That would be {len(rows) * len(scores)} panels, and the limit is {MAX_PANELS}. "
+            f"That would be {len(rows) * len(columns)} panels, and the limit is {MAX_PANELS}. "
             "Choose among the swept values with results.sel."
         )
-    figure, _ = new_figure(len(rows), len(scores))
-    for panel, (row, score) in zip(figure.axes, product(rows, scores), strict=True):
-        chosen = dict(zip(others, row, strict=True))
+    figure, _ = new_figure(len(rows), len(columns))
+    for panel, (row, (score, source)) in zip(figure.axes, product(rows, columns), strict=True):
+        chosen = row | source
         plot_score(panel, results.sel(chosen), score, x)
         panel.set_title(_literal(", ".join(f"{k} = {v}" for k, v in chosen.items())), fontsize=10)
-    entries = {
-        line.get_label(): line
-        for panel in figure.axes
-        for line in panel.get_legend_handles_labels()[0]
-    }
+    lines = {str(line.get_label()): line for panel in figure.axes for line in panel.lines}
     figure.legend(
-        entries.values(), entries, loc="outside lower center", ncols=3 * len(scores), frameon=False
+        lines.values(), lines, loc="outside lower center", ncols=3 * len(columns), frameon=False
     )
     trials = f"{results.attrs['trials']:,} simulated trials a point, with 95% intervals"
     figure.suptitle(_literal(f"{results.attrs['title']}\n{trials}".strip()), fontsize=10)
@@ -105,6 +108,7 @@ def _label_axes(panel: Any, results: xr.Dataset, score: str, x: str | None) -> N
     values = results[x].values if x else np.array([""])
     if values.dtype.kind not in "iuf":
         panel.tick_params(axis="x", labelsize=8, labelrotation=15)
+        panel.margins(x=0.25)
     elif x != "snr" and values.min() > 0 and values.max() >= 30 * values.min():
         panel.set_xscale("log")
         _plain_ticks(panel.xaxis)

@@ -80,12 +80,12 @@ def run_chunk(chunk: Chunk, estimators: Mapping[str, Estimator]) -> dict[str, Ta
         found = jax.block_until_ready(estimate(trials.snapshots, array, **point.method_call(label)))
         seconds = (time.perf_counter() - began) / chunk.size
         steps = np.asarray(found.steps, np.float32)
-        sums[label] = scored(Answer(found.angles, found.std, found.gains, steps), [seconds])  # type: ignore[arg-type]
+        sums[label] = scored(Answer(found.angles, found.std, found.gains, steps), [seconds])
     for label, function in estimators.items():
         snapshots = np.asarray(trials.snapshots)[: chunk.count]
         answers, each = run_function(label, function, snapshots, array, len(point.sources.angles))
         padded = (np.resize(x, (chunk.size, *x.shape[1:])) for x in answers)
-        sums[label] = scored(Answer(*padded), each)  # type: ignore[arg-type]
+        sums[label] = scored(Answer(*padded), each)
     return sums
 
 

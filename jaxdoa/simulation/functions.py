@@ -23,10 +23,10 @@ def run_function(
     """The answer to each trial, NaN where the function failed, and the seconds that each took."""
     count = len(snapshots)
     answers = Answer(
-        np.full((count, num_sources), np.nan, np.float32),  # type: ignore[arg-type]
-        np.full((count, num_sources), np.nan, np.float32),  # type: ignore[arg-type]
-        np.full((count, len(array)), np.nan, np.complex64),  # type: ignore[arg-type]
-        np.full(count, np.nan, np.float32),  # type: ignore[arg-type]
+        np.full((count, num_sources), np.nan, np.float32),
+        np.full((count, num_sources), np.nan, np.float32),
+        np.full((count, len(array)), np.nan, np.complex64),
+        np.full(count, np.nan, np.float32),
     )
     seconds, first_error = np.zeros(count), None
     for index, trial in enumerate(np.asarray(snapshots)):

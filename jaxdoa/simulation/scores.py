@@ -4,13 +4,13 @@ Only `_offset`, `_guess_error` and `_move` know that a direction is an angle fro
 """
 
 from itertools import permutations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Complex, Float, Int
+from jaxtyping import Complex, Float, Int
 
 from jaxdoa.core.geometry import steering
 from jaxdoa.core.matrices import phasor, squared
@@ -26,22 +26,23 @@ _MOST_BEAMWIDTHS_OF_RAMP = 80
 class Answer(NamedTuple):
     """What is scored of an estimate. Whatever a method does not give is NaN."""
 
-    angles: Float[Array, "... sources"]
-    std: Float[Array, "... sources"]
-    gains: Complex[Array, "... sensors"]
-    steps: Float[Array, "..."]
+    angles: Float[Array | np.ndarray, "... sources"]
+    std: Float[Array | np.ndarray, "... sources"]
+    gains: Complex[Array | np.ndarray, "... sensors"]
+    steps: Float[Array | np.ndarray, "..."]
 
 
 class Rules(NamedTuple):
     """What scoring needs to know of a scenario."""
 
-    offsets: Float[Array, " n"]
+    offsets: Any
     """Wavelengths from the mean of the `reference` sensors, about which a ramp turns."""
-    reference: Bool[Array, " n"]
+    reference: Any
     """The trusted sensors, or all if there are none. They set the gains' common factor."""
-    ramp_is_free: Bool[Array, ""]
-    ramps: Float[Array, " k"]
-    outlier_degrees: Float[Array, ""]
+    ramp_is_free: bool
+    ramps: Any
+    """The shifts of cos(angle) to search."""
+    outlier_degrees: float
 
 
 def make_rules(scenario: Scenario) -> Rules:
@@ -52,10 +53,10 @@ def make_rules(scenario: Scenario) -> Rules:
     reach = 2 ** int(np.ceil(np.log2(1 + _RAMPS_PER_BEAMWIDTH * span * array.aperture)))
     return Rules(
         array.offsets - array.offsets[reference].mean(),
-        reference,  # type: ignore[arg-type]
-        len(trusted) < 2,  # type: ignore[arg-type]
-        np.linspace(-span, span, 2 * reach + 1),  # type: ignore[arg-type]
-        scenario.outlier_degrees,  # type: ignore[arg-type]
+        reference,
+        len(trusted) < 2,
+        np.linspace(-span, span, 2 * reach + 1),
+        scenario.outlier_degrees,
     )
 
 
@@ -91,11 +92,11 @@ def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Array]:
         "gain_rmse_ramp_out": _gain_error(gains, moved.gains, rules),
         "coverage": covered,
         "gave_std": jnp.isfinite(std).any(),
-        "steps": answer.steps,
+        "steps": jnp.asarray(answer.steps),
     }
 
 
-def _match(found: Array, truth: Array) -> tuple[Array, Array, Array]:
+def _match(found: Any, truth: Array) -> tuple[Array, Array, Array]:
     """For each true source: which estimate is its own, the error, and the squared error charged."""
     offsets = _offset(found, truth[:, None])
     # A missing estimate costs the same wherever it goes, so it takes the source that is left over.

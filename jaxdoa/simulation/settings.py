@@ -4,21 +4,26 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from jaxdoa.core.errors import InputError, unknown_name
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
 MAX_FILE_BYTES = 2**20
 _MOST_PROBLEMS_SHOWN = 5
 
 
-class _Checked(type(BaseModel)):  # type: ignore[misc]
+class _Checked(ModelMetaclass):
     """Makes a call such as `Scenario(...)` raise `InputError`, as a file does."""
 
     def __call__(cls, **values: Any) -> Any:
-        return parse(values, cls)  # type: ignore[type-var, arg-type]
+        return parse(values, cls)  # type: ignore[arg-type]
 
 
 class Settings(BaseModel, metaclass=_Checked):

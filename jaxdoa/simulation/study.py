@@ -102,7 +102,6 @@ def _progress_bar(shown: bool) -> Progress:
         *columns,
         console=Console(stderr=True),
         disable=not shown,
-        transient=True,
         redirect_stdout=False,
         refresh_per_second=2,
     )

@@ -10,7 +10,7 @@ _KEY = re.compile(r"[^./\[\]]+(\.[^./\[\]]+)*(\[\d+\])?")
 
 def flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads a dotted key as nested tables. This puts the dots back."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         name = f"{prefix}{key}"
         flat |= flatten(value, f"{name}.") if isinstance(value, dict) else {name: value}

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.matrices import phasor, squared
@@ -37,13 +37,13 @@ class Trials(NamedTuple):
 class Plan(NamedTuple):
     """A scenario as numbers. All are traced, so only a change of shape or law compiles again."""
 
-    seed: Any
+    seed: np.uint32
     nominal: Scene
-    jitter: Float[Array, ""]
-    jitter_each: Bool[Array, ""]
-    amplitude_std: Float[Array, " n"]
-    phase_std: Float[Array, " n"]
-    noise_through_gains: Bool[Array, ""]
+    jitter: float
+    jitter_each: bool
+    amplitude_std: Float[np.ndarray, " n"]
+    phase_std: Float[np.ndarray, " n"]
+    noise_through_gains: bool
 
 
 def draw_trials(
@@ -90,22 +90,21 @@ def source_covariance_of(scenario: Scenario) -> np.ndarray:
 def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
     array, errors = scenario.array.build(), scenario.errors
     untrusted = ~np.isin(np.arange(len(array)), errors.trusted)
-    nominal = Scene(
-        array.offsets,
-        np.array(scenario.sources.angles),
-        source_covariance_of(scenario),
-        errors.fixed_gains(len(array)),
-        np.broadcast_to(scenario.noise.variance, len(array)),
-        noise_law,
-    )
+    nominal: dict[str, Any] = {
+        "offsets": array.offsets,
+        "angles": np.array(scenario.sources.angles),
+        "source_covariance": source_covariance_of(scenario),
+        "gains": errors.fixed_gains(len(array)),
+        "noise": np.broadcast_to(scenario.noise.variance, len(array)),
+    }
     return Plan(
         np.uint32(scenario.seed),
-        nominal,
-        scenario.sources.jitter,  # type: ignore[arg-type]
-        scenario.sources.jitter_each,  # type: ignore[arg-type]
+        Scene(**nominal, noise_law=noise_law),
+        scenario.sources.jitter,
+        scenario.sources.jitter_each,
         untrusted * errors.amplitude_std,
         untrusted * np.deg2rad(errors.phase_std),
-        scenario.noise.through_gains,  # type: ignore[arg-type]
+        scenario.noise.through_gains,
     )
 
 
