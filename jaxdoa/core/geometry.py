@@ -21,9 +21,14 @@ _OFF_LINE_SHARE_OF_APERTURE = 1e-3
 _OFF_LATTICE_WAVELENGTHS = 1e-3
 
 
+def plane_wave_phases(offsets: Float[Array, " n"], cosines: Float[Array, " z"]) -> Array:
+    """A sensor nearer the source hears it sooner, which a forward FFT shows as a phase lead."""
+    return 2 * jnp.pi * offsets[:, None] * cosines
+
+
 def steering(offsets: Float[Array, " n"], cosines: Float[Array, " z"]) -> Complex[Array, "n z"]:
     """The response of sensors at `offsets` wavelengths along a line to sources at `cosines`."""
-    return phasor(2 * jnp.pi * offsets[:, None] * cosines)
+    return phasor(plane_wave_phases(offsets, cosines))
 
 
 class SensorArray:
@@ -107,6 +112,12 @@ class SensorArray:
         """Whether the sensors are evenly spaced, in any channel order."""
         even = np.linspace(self.offsets.min(), self.offsets.max(), len(self))
         return bool(np.abs(np.sort(self.offsets) - even).max() < _OFF_LATTICE_WAVELENGTHS)
+
+    @cached_property
+    def is_symmetric(self) -> bool:
+        """Whether the array is its own mirror image about its centre."""
+        along = np.sort(self.offsets)
+        return bool(np.ptp(along + along[::-1]) < 2 * _OFF_LATTICE_WAVELENGTHS)
 
     def channels(self, numbers: Any, name: str) -> tuple[int, ...]:
         """`numbers` as distinct, rising channels of this array. `name` is for the error."""

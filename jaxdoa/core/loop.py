@@ -10,6 +10,8 @@ from jax import Array, lax
 
 State = TypeVar("State")
 
+_DERIVATIVE_STEPS = 60
+
 
 class Run(NamedTuple, Generic[State]):
     """Where a loop ended. `change` is what its last step reported."""
@@ -27,13 +29,14 @@ def iterate(
     *,
     tolerance: float | Array,
     max_steps: int,
+    steps_taken: int | Array = 0,
     record: Callable[[State], Any] | None = None,
 ) -> Run[State]:
     """Repeat `step`, which returns the next state and how far it still was from settling.
 
-    The loop stops when that change is at most `tolerance` or is NaN, or after `max_steps`.
-    With `record`, `history` holds its value after each of `max_steps` steps, the last state
-    repeating once the loop has stopped. That form can also be differentiated in reverse mode.
+    The loop stops when that change is at most `tolerance` or is NaN, or when the count of steps,
+    which starts at `steps_taken`, reaches `max_steps`. With `record`, row i of `history` holds its
+    value once the count has passed i, and the last state repeats after the loop has stopped.
     """
 
     def running(run: Run[State]) -> Array:
@@ -43,16 +46,34 @@ def iterate(
         state, change = step(run.state)
         return Run(state, run.steps + 1, change.astype(jnp.float32), change <= tolerance)
 
-    run = Run(start, jnp.int32(0), jnp.float32(jnp.inf), jnp.bool_(False))
+    run = Run(start, jnp.int32(steps_taken), jnp.float32(jnp.inf), jnp.bool_(False))
     if record is None:
         return lax.while_loop(running, advance, run)
 
-    def recorded(run: Run[State], _: None) -> tuple[Run[State], Any]:
-        run = choose(running(run), advance(run), run)
+    def recorded(run: Run[State], row: Array) -> tuple[Run[State], Any]:
+        run = choose(running(run) & (run.steps == row), advance(run), run)
         return run, record(run.state)
 
-    run, history = lax.scan(recorded, run, length=max_steps)
+    run, history = lax.scan(recorded, run, jnp.arange(max_steps))
     return run._replace(history=history)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def fixed_point(step: Callable[[State, Any], State], settled: State, data: Any) -> State:
+    """`settled`, with the derivative by `data` that follows from `step(settled, data) = settled`."""
+    return settled
+
+
+@fixed_point.defjvp
+def _follow_data(step: Callable[..., Any], values: Any, tangents: Any) -> tuple[Any, Any]:
+    # The linearised iteration converges as the iteration itself does. Half steps keep it stable.
+    linear_step = jax.linearize(step, *values)[1]
+
+    def relax(_: Array, tangent: Any) -> Any:
+        return jax.tree.map(lambda a, b: (a + b) / 2, tangent, linear_step(tangent, tangents[1]))
+
+    first = linear_step(*tangents)
+    return values[0], lax.fori_loop(0, _DERIVATIVE_STEPS, relax, first)
 
 
 def choose(condition: Array, if_true: State, if_false: State) -> State:

@@ -15,8 +15,8 @@ from jax import Array
 from jaxtyping import Complex, Float, Int
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.geometry import SensorArray, steering
-from jaxdoa.core.matrices import adjoint, pack, unpack
+from jaxdoa.core.geometry import SensorArray, plane_wave_phases
+from jaxdoa.core.matrices import adjoint, pack, phasor, unpack
 
 MAX_GRID_POINTS = 65536
 _FEWEST_GRID_POINTS = 48
@@ -42,8 +42,13 @@ class Manifold:
     """a aᴴ at every grid point, packed, with one row for each distinct lag. None if too large."""
     lag_of_pair: Int[Array, "n n"] | None
     """The table's row for each pair of sensors. None if every pair has a row of its own."""
+    order: Int[Array, " n"]
+    """The channels, sorted along the axis."""
     wraps: bool = field(metadata={"static": True})
     """Whether the grid spans one period, so that its ends are neighbours."""
+    is_uniform: bool = field(metadata={"static": True})
+    is_symmetric: bool = field(metadata={"static": True})
+    """Whether the array is its own mirror image about its centre."""
 
     @property
     def num_sensors(self) -> int:
@@ -54,17 +59,25 @@ class Manifold:
         """The distance from a beam's peak to its first null, near enough."""
         return 1 / jnp.ptp(self.offsets)
 
+    def phases(self, directions: Float[Array, " z"]) -> Float[Array, "n z"]:
+        """The phase of each source at each sensor."""
+        return plane_wave_phases(self.offsets, directions)
+
     def steering(self, directions: Float[Array, " z"]) -> Complex[Array, "n z"]:
-        return steering(self.offsets, directions)
+        return phasor(self.phases(directions))
 
     def phase_slopes(self, directions: Float[Array, " z"]) -> Float[Array, "n z"]:
         """How fast each phase of `steering` turns with its source's direction."""
         return jnp.outer(2 * jnp.pi * self.offsets, jnp.ones_like(directions))
 
-    def in_sight(self, directions: Array) -> Array:
-        """Each direction's alias nearest to broadside, held to real angles."""
+    def wrap(self, directions: Array) -> Array:
+        """Each direction's alias nearest to broadside."""
         period = jnp.minimum(self.period, 1e6)
-        return jnp.clip(directions - period * jnp.round(directions / period), -1, 1)
+        return directions - period * jnp.round(directions / period)
+
+    def in_sight(self, directions: Array) -> Array:
+        """As `wrap`, held to real angles."""
+        return jnp.clip(self.wrap(directions), -1, 1)
 
     def spread(self, powers: Float[Array, " k"]) -> Complex[Array, "n n"]:
         """A diag(powers) Aᴴ: the covariance of independent sources on the grid."""
@@ -117,7 +130,10 @@ def build_manifold(array: SensorArray, grid: int | tuple[float, ...], dtype: Any
         grid_steering=grid_steering,
         table=None if table is None else table.astype(real),
         lag_of_pair=lag_of_pair,
+        order=np.argsort(offsets).astype(np.int32),
         wraps=wraps,
+        is_uniform=array.is_uniform,
+        is_symmetric=array.is_symmetric,
     )
     with jax.ensure_compile_time_eval():
         return jax.device_put(manifold)

@@ -24,10 +24,20 @@ def phasor(phase: Array) -> Array:
     return lax.complex(jnp.cos(phase), jnp.sin(phase))
 
 
+def unit_phasor(x: Array) -> Array:
+    """x / |x|, and 0 where x is 0."""
+    return x * lax.rsqrt(squared(x) + jnp.finfo(x.dtype).tiny)
+
+
+def complex_diagonal(matrix: Inexact[Array, "n n"]) -> Inexact[Array, " n"]:
+    """The diagonal, as a strided slice: `jnp.diagonal` is a gather."""
+    size = len(matrix)
+    return lax.slice(matrix.reshape(-1), (0,), (size * size,), (size + 1,))
+
+
 def diagonal(matrix: Inexact[Array, "n n"]) -> Float[Array, " n"]:
     """The real diagonal of a Hermitian matrix."""
-    size = len(matrix)
-    return lax.slice(matrix.reshape(-1), (0,), (size * size,), (size + 1,)).real
+    return complex_diagonal(matrix).real
 
 
 def add_diagonal(matrix: Inexact[Array, "n n"], values: Array | float) -> Inexact[Array, "n n"]:

@@ -1,0 +1,23 @@
+"""Direction finding with real sensor arrays: wrong gains and phases, unequal noise, impulses."""
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.result import Estimate, Fault, History, Status
+from jaxdoa.estimators.api import estimate
+from jaxdoa.estimators.contract import Fit, Method, Trial
+from jaxdoa.estimators.table import METHODS, register_method
+
+__all__ = [
+    "METHODS",
+    "Estimate",
+    "Fault",
+    "Fit",
+    "History",
+    "InputError",
+    "Method",
+    "SensorArray",
+    "Status",
+    "Trial",
+    "estimate",
+    "register_method",
+]

@@ -1,0 +1,5 @@
+"""`python -m jaxdoa`."""
+
+from jaxdoa.cli import main
+
+main()

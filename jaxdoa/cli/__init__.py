@@ -1,0 +1,39 @@
+"""The `jaxdoa` command: parsing and printing, and the only place that sets flags or caches."""
+
+import sys
+
+import jax
+import typer
+from platformdirs import user_cache_path
+
+from jaxdoa.cli.demo import demo
+from jaxdoa.cli.design import design
+from jaxdoa.cli.locate import locate
+from jaxdoa.cli.study import bound, study
+from jaxdoa.core.errors import InputError
+
+app = typer.Typer(
+    help="Find the direction of sources with real sensor arrays.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, locate, study, bound, design):
+    app.command()(command)
+
+
+def main() -> None:
+    """Run a command. Bad input ends it with one message and a non-zero exit."""
+    _keep_compiled_programs()
+    try:
+        app()
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+
+
+def _keep_compiled_programs() -> None:
+    # Whoever can write to the cache can run code as the user, so it lies in the user's own folder.
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxdoa")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)

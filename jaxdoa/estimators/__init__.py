@@ -1,0 +1,1 @@
+"""Direction finders, one method a file, behind one `estimate` call."""

@@ -1,0 +1,78 @@
+"""What a method is given, and what it gives back. Methods are written for one trial."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jax import Array
+from jaxtyping import Bool, Complex, Float
+
+from jaxdoa.core.result import Status
+
+
+class Trial(NamedTuple):
+    """One trial's data, finite, and scaled so that the mean power of a sample is near 1."""
+
+    snapshots: Complex[Array, "n l"]
+    covariance: Complex[Array, "n n"]
+    """The mean outer product of the snapshots."""
+    unit: Float[Array, ""]
+    """What the user's samples were divided by."""
+
+    @property
+    def num_snapshots(self) -> int:
+        return self.snapshots.shape[1]
+
+
+class Step(NamedTuple):
+    """One row of a solver's history, in the units of `Fit`."""
+
+    directions: Float[Array, " z"]
+    gains: Complex[Array, " n"]
+    noise: Float[Array, " n"]
+    spectrum: Float[Array, " k"]
+    objective: Float[Array, ""]
+
+
+class Fit(NamedTuple):
+    """A method's answer in the trial's scaled units, with the sources in any order.
+
+    `estimate` sorts the sources, converts to degrees and the user's units, and flags faults.
+    """
+
+    directions: Float[Array, " z"]
+    """Arguments of `Manifold.steering`: on a line, cosines."""
+    variances: Float[Array, " z"]
+    """Of the directions, apart from the ramp's."""
+    powers: Float[Array, " z"]
+    noise: Float[Array, " n"]
+    spectrum: Float[Array, " k"]
+    valid: Bool[Array, " z"] | bool = True
+    gains: Complex[Array, " n"] | None = None
+    ramp_variance: Array | float = 0.0
+    steps: Array | int = 0
+    status: Array | int = Status.OK
+    dof: Array | None = None
+    waveforms: Complex[Array, "z l"] | None = None
+    """As heard at the array's centre."""
+    weights: Float[Array, "n l"] | None = None
+    history: Step | None = None
+
+
+@dataclass(frozen=True)
+class Method:
+    """A direction finder: `solve(trial, manifold, num_sources, *, options...) -> Fit`.
+
+    The keyword-only parameters of `solve` are the options that `estimate` accepts for it.
+    Floats and arrays are traced, so changing one does not compile again; the rest are static.
+    """
+
+    solve: Callable[..., Fit]
+    grid: int | tuple[float, ...] = 8
+    """The default grid: points for each beamwidth, or angles in degrees."""
+    needs_snapshots: bool = False
+    """False if the covariance is enough."""
+    needs_uniform_line: bool = False
+    spectrum_is_power: bool = True
+    max_sources: Callable[..., int] = lambda array: len(array) - 1
+    """The most sources that it can find with a given `SensorArray`."""

@@ -1,0 +1,102 @@
+"""Gaussian noise, for which the data enter only through their covariance."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale
+from jaxdoa.estimators.contract import Fit, Trial
+from jaxdoa.estimators.newton import Plan
+from jaxdoa.estimators.noise import Pooling, floor_of, reestimate_noise
+from jaxdoa.estimators.refine import Reading, Refined
+from jaxdoa.estimators.scene import Scene
+from jaxdoa.estimators.scoring import gradient, posterior
+from jaxdoa.estimators.sparse import GridModel
+from jaxdoa.estimators.stages import solve_in_stages
+
+
+class GaussianNoise(NamedTuple):
+    levels: Float[Array, " n"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GaussianData:
+    """A sample covariance, with the noise `floor` already added to its diagonal."""
+
+    covariance: Complex[Array, "n n"]
+    floor: Float[Array, " n"]
+    manifold: Manifold
+    length: int = field(metadata={"static": True})
+    pooling: Pooling = field(metadata={"static": True})
+
+    def read(self, scene: Scene, noise: GaussianNoise, shares: Array) -> Reading:
+        """The sources' posterior moments, and from them the gradient and the next noise levels."""
+        whitening = lax.rsqrt(noise.levels)
+        q = posterior(whitening[:, None] * scene.response(self.manifold))
+        b, scatter = q.response, rescale(self.covariance, whitening)
+        y_x = scatter @ q.filter
+        x_x = adjoint(q.filter) @ y_x
+        r_x = y_x - b @ x_x
+        r_r = diagonal(scatter) - ((y_x + r_x) * b.conj()).real.sum(axis=1)
+
+        slopes = self.manifold.phase_slopes(scene.directions)
+        # Fitting a sensor's gain uses up one of its snapshots.
+        freedom = (self.length - shares) * (1 - q.leverage)
+        residual, response = self.length * noise.levels * r_r, jnp.exp(2 * scene.log_amplitudes)
+        levels = reestimate_noise(noise.levels, residual, freedom, self.pooling, response)
+        levels = jnp.maximum(levels, self.floor)
+        misfit = r_r.sum() + diagonal(x_x).sum()
+        return Reading(
+            slope=gradient(b, r_x - q.filter, diagonal(x_x + q.covariance), slopes),
+            posterior=q,
+            whitening=whitening,
+            leftover=scatter - r_x @ adjoint(b) - b @ adjoint(y_x),
+            log_likelihood=-jnp.log(noise.levels).sum() - q.log_det - misfit,
+            noise=GaussianNoise(levels),
+            change=(jnp.log(levels / noise.levels) ** 2).mean(),
+        )
+
+
+def fit_gaussian(
+    trial: Trial,
+    manifold: Manifold,
+    num_sources: int,
+    plan: Plan,
+    pooling: Pooling,
+    *,
+    tolerance: float,
+    max_steps: int,
+    waveforms: bool,
+    history: bool,
+) -> Fit:
+    """Uncorrelated sources in Gaussian noise, with or without the gains."""
+    floor = floor_of(lax.stop_gradient(diagonal(trial.covariance)))
+    loaded = add_diagonal(trial.covariance, floor)
+
+    def grid_fits_better(grid: GridModel, refined: Refined) -> Array:
+        # The grid's spare powers gain up to about one unit a sensor by following the noise.
+        return plan.length * grid.log_likelihood > refined.log_likelihood + 2 * len(floor)
+
+    fit, scene, noise = solve_in_stages(
+        GaussianData(loaded, floor, manifold, plan.length, pooling),
+        trial.covariance,
+        num_sources,
+        plan,
+        first_noise=lambda grid: GaussianNoise(grid.output_noise),
+        grid_fits_better=grid_fits_better,
+        pooling=pooling,
+        tolerance=tolerance,
+        max_steps=max_steps,
+        history=history,
+    )
+    if not waveforms:
+        return fit
+    whitening = lax.rsqrt(noise.levels)[:, None]
+    filters = adjoint(whitening * posterior(whitening * scene.response(manifold)).filter)
+    return fit._replace(waveforms=jnp.sqrt(fit.powers)[:, None] * filters @ trial.snapshots)

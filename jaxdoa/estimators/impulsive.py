@@ -1,0 +1,153 @@
+"""Student-t noise: each snapshot has weights, and so a posterior, of its own."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.lanes import vmap_last
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import (
+    add_diagonal,
+    adjoint,
+    diagonal,
+    gram,
+    invert,
+    pack,
+    squared,
+    unpack,
+)
+from jaxdoa.estimators.refine import Reading
+from jaxdoa.estimators.scene import Scene
+from jaxdoa.estimators.scoring import gradient, posterior
+from jaxdoa.models import student
+
+# The tail index 2 / ν is what the updates move. Its range is ν = 100, nearly Gaussian, to ν = ½.
+_TAIL_RANGE = (0.02, 4.0)
+# A Gaussian prior holds it near ν = 2 when there are too few samples to tell.
+_TAIL_PRIOR_MEAN = 1.0
+_TAIL_PRIOR_PRECISION = 16.0
+# The precision of a sensor's log-scale about the others', in snapshots.
+SCALE_POOLING = 4.0
+DOUBT = 1.0
+
+
+class StudentNoise(NamedTuple):
+    levels: Float[Array, " n"]
+    """The squared scale at each sensor."""
+    dof: Float[Array, ""]
+    weights: Float[Array, "n l"]
+    """One row if the sensors share each snapshot's weight."""
+
+
+class Sources(NamedTuple):
+    """q(x) for every snapshot."""
+
+    means: Complex[Array, "z l"]
+    covariances: Float[Array, "zz l"]
+    """Packed."""
+    log_dets: Float[Array, " l"]
+
+
+def source_posteriors(b: Array, y: Array, weights: Array) -> Sources:
+    """Σ = (I + Bᴴ Λ B)⁻¹ and μ = Σ Bᴴ Λ y, where Λ holds one snapshot's weights."""
+
+    def for_snapshot(packed: Array, beams: Array) -> Sources:
+        covariance, log_det = invert(add_diagonal(unpack(packed.reshape(len(beams), -1)), 1.0))
+        return Sources(covariance @ beams, pack(covariance).reshape(-1), log_det)
+
+    weights = jnp.broadcast_to(weights, y.shape)
+    return vmap_last(for_snapshot)(_pairs(b).T @ weights, adjoint(b) @ (weights * y))
+
+
+def _pairs(b: Array) -> Float[Array, "n zz"]:
+    """bᴴ b for each row b, packed."""
+    return pack(b.conj()[:, :, None] * b[:, None]).reshape(len(b), -1)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ImpulsiveData:
+    """Snapshots, and the least scale² that the noise may have."""
+
+    snapshots: Complex[Array, "n l"]
+    floor: Float[Array, " n"]
+    manifold: Manifold
+    group: int = field(metadata={"static": True})
+    """How many samples share a weight: one, or a whole snapshot."""
+
+    def read(self, scene: Scene, noise: StudentNoise, shares: Array) -> Reading:
+        """One round of q(x), then q(λ), and from them the gradient and the next scales and ν."""
+        (size, length), half = self.snapshots.shape, noise.dof / 2
+        whitening = lax.rsqrt(noise.levels)
+        b = whitening[:, None] * scene.response(self.manifold)
+        y = whitening[:, None] * self.snapshots
+        x = source_posteriors(b, y, noise.weights)
+        residual = y - b @ x.means
+        energy = (
+            squared(residual)
+            + DOUBT * _pairs(b) @ x.covariances
+            + (self.floor / noise.levels)[:, None]
+        )
+        grouped = energy if self.group == 1 else energy.sum(axis=0, keepdims=True)
+        weights = student.expected_weights(noise.dof, grouped, self.group)
+
+        count, influence = b.shape[1], weights * residual
+        doubts = jnp.broadcast_to(weights, y.shape) @ x.covariances.T
+        doubts = jax.vmap(unpack)(doubts.reshape(size, count, count))
+        pull = (influence @ adjoint(x.means) - (b[:, :, None] * doubts).sum(axis=1)) / length
+        source_energy = squared(x.means).mean(axis=1)
+        source_energy += diagonal(x.covariances.mean(axis=1).reshape(count, count))
+        slopes = self.manifold.phase_slopes(scene.directions)
+
+        # An M-estimator's curvature is the mean slope of its influence function, weight x residual.
+        mean_weight, mean_log_weight = weights.mean(), jnp.log(weights).mean()
+        drops = squared(influence) / (half + self.group)
+        curvature = mean_weight - drops.mean()
+        q = posterior(b * jnp.sqrt(curvature))
+        leverage = q.leverage.mean()
+        # Fitting the sources flattens that slope, most where it is steep.
+        steepness = ((weights - drops) ** 2 + drops**2 / self.group).mean() / curvature**2
+        kept = 1 - jnp.minimum(leverage * steepness, (1 + leverage) / 2)
+        variance = squared(influence).mean() * (1 - leverage) / kept**2
+
+        tail_score = student.tail_score(noise.dof, mean_weight, mean_log_weight, self.group)
+        scale_scores = (weights * energy).mean(axis=1) - 1
+        log_step, dof = self._step_noise(noise, tail_score, scale_scores, leverage)
+        levels = jnp.maximum(noise.levels * jnp.exp(log_step), self.floor)
+        log_density = (
+            student.log_density(noise.dof, mean_log_weight, self.group) * size / self.group
+        )
+        divergence = x.log_dets.mean() + source_energy.sum()
+        return Reading(
+            slope=gradient(b, pull, source_energy, slopes),
+            posterior=q,
+            whitening=whitening * jnp.sqrt(curvature),
+            leftover=gram(influence) / (length * variance),
+            log_likelihood=log_density - jnp.log(noise.levels).sum() - divergence,
+            noise=StudentNoise(levels, dof, weights),
+            change=(jnp.log(levels / noise.levels) ** 2).mean(),
+            inflation=variance / curvature,
+        )
+
+    def _step_noise(
+        self, noise: StudentNoise, tail_score: Array, scale_scores: Array, leverage: Array
+    ) -> tuple[Array, Array]:
+        """A scoring step on the tail index and the common log-scale, which trade off, together."""
+        (size, length), half = self.snapshots.shape, noise.dof / 2
+        on_tail, on_scale, mixed = student.information(noise.dof, self.group)
+        tail, tail_score = 1 / half, -tail_score * half**2
+        on_tail, mixed = on_tail * half**4, -mixed * half**2
+        common = self.group * scale_scores.mean() / jnp.maximum(1 - leverage, 0.25)
+        prior = _TAIL_PRIOR_PRECISION * self.group / (size * length)
+        pull = tail_score - mixed / on_scale * common + prior * (_TAIL_PRIOR_MEAN - tail)
+        step = jnp.clip(pull / (on_tail - mixed**2 / on_scale + prior), -0.5, 0.5)
+        new_tail = jnp.clip(tail + step, *_TAIL_RANGE)
+
+        pooling, total = SCALE_POOLING / length, half + self.group
+        own = jnp.log1p(scale_scores) - pooling * jnp.log(noise.levels)
+        own = (own - own.mean()) / ((total - 1) / (total + 1) + pooling)
+        return jnp.clip((common - mixed * (new_tail - tail)) / on_scale + own, -2, 2), 2 / new_tail

@@ -1,0 +1,36 @@
+"""Each sensor's noise level, drawn toward the others' when there are few snapshots."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+Pooling = Literal["partial", "white"]
+
+# The Gamma prior on a sensor's noise counts as this many snapshots at the common level.
+_PRIOR_SNAPSHOTS = 1.0
+
+
+def geometric_mean(values: Array) -> Array:
+    """A typical value that one very loud or silent channel hardly moves."""
+    return jnp.exp(jnp.log(values).mean())
+
+
+def floor_of(levels: Array) -> Array:
+    """The least noise that the working precision can tell from a signal of these powers."""
+    share = 2.5e-5 if levels.dtype == jnp.float32 else 1e-10
+    return share * (levels + share * geometric_mean(levels + share**3 * levels.mean()))
+
+
+def reestimate_noise(
+    noise: Array, residual: Array, freedom: Array, pooling: Pooling, response: Array | float = 1.0
+) -> Array:
+    """Each sensor's summed squared `residual` over its degrees of `freedom`, with the prior.
+
+    Noise passes through the gain, so the prior's level follows each sensor's power `response`.
+    """
+    residual = jnp.maximum(residual, 0)
+    if pooling == "white":
+        return jnp.full_like(noise, residual.sum() / freedom.sum())
+    common = response * geometric_mean(noise / response)
+    return (residual + _PRIOR_SNAPSHOTS * common) / (freedom + _PRIOR_SNAPSHOTS)

@@ -1,0 +1,217 @@
+"""Leaves the grid: Newton steps until the sources settle, then a search for one that was missed.
+
+The noise law enters only through `Data.read`, so the Gaussian and Student-t solvers share all this.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.loop import choose, fixed_point, iterate
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale, squared
+from jaxdoa.estimators.contract import Step
+from jaxdoa.estimators.newton import Move, Plan, at_rest, newton_step
+from jaxdoa.estimators.scene import Scene, log_prior, with_gains
+from jaxdoa.estimators.scoring import Posterior, information
+
+_MAX_ATTEMPTS = 4
+# Log-likelihoods that a source must add. Noise alone almost never reaches the second.
+_LONE_SOURCE_COST = 3.0
+_CERTAIN = 20.0
+
+
+class Reading(NamedTuple):
+    """What a noise law makes of the data, given a scene. All is for one whitened snapshot."""
+
+    slope: Scene
+    posterior: Posterior
+    """In the Gaussian noise that would give the likelihood the same curvature."""
+    whitening: Float[Array, " n"]
+    """One over that noise's standard deviation."""
+    leftover: Complex[Array, "n n"]
+    """The scatter of what the sources leave unexplained."""
+    log_likelihood: Float[Array, ""]
+    noise: Any
+    """The noise's parameters after one more update. They have a field `levels`."""
+    change: Float[Array, ""]
+    """How far that update moved them."""
+    inflation: Array | float = 1.0
+    """The variance of an estimate, over the inverse of the curvature."""
+
+
+class Data(Protocol):
+    """One trial under a noise law. A pytree."""
+
+    @property
+    def manifold(self) -> Manifold: ...
+
+    def read(self, scene: Scene, noise: Any, shares: Array) -> Reading: ...
+
+
+class Refined(NamedTuple):
+    """Where one attempt ended."""
+
+    move: Move
+    noise: Any
+    log_likelihood: Float[Array, ""]
+    """Of all the snapshots."""
+    spectrum: Float[Array, " k"]
+    surplus: Float[Array, ""]
+    """The most power left in any direction, over what noise would leave there."""
+    converged: Array
+
+    def objective(self, manifold: Manifold, plan: Plan) -> Array:
+        """Free gains can merge a close pair, and raise a noise peak elsewhere into a lone source."""
+        if not plan.calibrate:
+            return self.log_likelihood
+        lone = _is_lone(self.move.scene.directions, manifold).sum()
+        return self.log_likelihood + log_prior(self.move.scene) - _LONE_SOURCE_COST * lone
+
+
+class _Search(NamedTuple):
+    start: Scene
+    best: Refined
+    steps: Array
+    history: Step | None
+
+
+def refine(
+    data: Data,
+    scene: Scene,
+    noise: Any,
+    plan: Plan,
+    *,
+    tolerance: float | Array,
+    max_steps: int,
+    steps_taken: Array,
+    history: Step | None,
+) -> tuple[Refined, Array, Step | None]:
+    """The best fit near `scene`, the count of steps, and `history` with the new rows filled in."""
+    fixed, manifold = lax.stop_gradient(data), data.manifold
+
+    def attempt(search: _Search) -> tuple[_Search, Array]:
+        def record(state: tuple[Move, Any, Array]) -> Step:
+            move, noise, objective = state
+            scene, spectrum = move.scene, search.best.spectrum
+            return Step(scene.directions, scene.gains, noise.levels, spectrum, objective)
+
+        run = iterate(
+            partial(_step, fixed, plan),
+            (at_rest(search.start, plan), search.best.noise, search.best.log_likelihood),
+            tolerance=tolerance,
+            max_steps=max_steps,
+            steps_taken=search.steps,
+            record=record if history else None,
+        )
+        move, noise, _ = run.state
+        reading = fixed.read(move.scene, noise, move.shares)
+        ratios, spectrum = _survey(reading, move.scene, manifold)
+        result = Refined(
+            move._replace(variances=move.variances * reading.inflation),
+            noise,
+            plan.length * reading.log_likelihood,
+            spectrum,
+            ratios.max(),
+            run.converged,
+        )
+        improved = ~(
+            result.objective(manifold, plan) <= search.best.objective(manifold, plan) + 0.5
+        )
+        start, hopeful = _next_start(move.scene, reading, ratios, spectrum, manifold, plan.length)
+        best = choose(improved & (run.converged | ~search.best.converged), result, search.best)
+        rows = history and splice(search.history, run.history, search.steps)
+        go_on = improved & hopeful & (run.steps < max_steps)
+        return _Search(start, best, run.steps, rows), go_on
+
+    scene, noise = lax.stop_gradient((scene, noise))
+    zero = jnp.zeros_like(scene.phases[0])
+    spectrum = history.spectrum[-1] if history else jnp.zeros_like(manifold.grid)
+    nothing = Refined(at_rest(scene, plan), noise, zero - jnp.inf, spectrum, zero, jnp.bool_(False))
+    search = _Search(scene, nothing, steps_taken, history)
+    _, best, steps, history = iterate(attempt, search, tolerance=0, max_steps=_MAX_ATTEMPTS).state
+
+    scene = best.move.scene
+    if plan.calibrate:
+        scene = with_gains(scene, scene.gains, manifold, plan.trusted)
+    state = (scene, best.noise, best.move.shares)
+    scene, noise, _ = fixed_point(partial(_plain_step, plan), state, data)
+    return best._replace(move=best.move._replace(scene=scene), noise=noise), steps, history
+
+
+def _step(data: Data, plan: Plan, state: tuple[Move, Any, Any]) -> tuple[Any, Array]:
+    move, noise, _ = state
+    reading = data.read(move.scene, noise, move.shares)
+    slopes = data.manifold.phase_slopes(move.scene.directions)
+    fisher = information(reading.posterior, slopes, plan.calibrate)
+    move = newton_step(move, reading.slope, fisher, data.manifold, plan)
+    state = (move, reading.noise, plan.length * reading.log_likelihood)
+    return state, move.decrement + reading.change
+
+
+def _plain_step(plan: Plan, state: tuple[Scene, Any, Array], data: Data) -> Any:
+    """A step without memory of the one before."""
+    scene, noise, shares = state
+    (move, noise, _), _ = _step(
+        data, plan, (at_rest(scene, plan)._replace(shares=shares), noise, 0)
+    )
+    return move.scene, noise, move.shares
+
+
+def splice(before: Any, after: Any, row: Array) -> Any:
+    """A history with the rows of `before` up to `row`, and those of `after` from there on."""
+    return jax.tree.map(
+        lambda old, new: jnp.where(jnp.arange(len(old)) < row, old.T, new.T).T, before, after
+    )
+
+
+def _survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, Array]:
+    """At each grid point, the power left over what is expected, and the power that arrives."""
+    q, seen = reading.posterior, (scene.gains * reading.whitening).conj()
+    precision = add_diagonal(-q.filter @ adjoint(q.response), 1.0)
+    rounding = 4 * jnp.finfo(seen.dtype).eps * squared(q.response).sum() * squared(seen).sum()
+    expected = jnp.abs(manifold.scan(rescale(precision, seen))) + rounding
+    ratios = jnp.abs(manifold.scan(rescale(reading.leftover, seen))) / expected
+    return ratios, ratios / expected
+
+
+def is_certain(ratio: Array, length: int) -> Array:
+    """Whether this much power in one direction, over what noise leaves there, must be a source."""
+    return (length * (ratio - 1 - jnp.log(ratio)) > _CERTAIN) & (ratio > 1.25)
+
+
+def _is_lone(directions: Array, manifold: Manifold) -> Array:
+    return (jnp.abs(directions[:, None] - directions) < manifold.beamwidth).sum(axis=1) == 1
+
+
+def _next_start(
+    scene: Scene, reading: Reading, ratios: Array, spectrum: Array, manifold: Manifold, length: int
+) -> tuple[Scene, Array]:
+    """A new place for the least needed source, and whether it is worth trying.
+
+    It goes where most power is left. Or, if it may be mere noise, it goes to split the strongest
+    source, which the grid may not have resolved.
+    """
+    needs = 1 / diagonal(reading.posterior.covariance)
+    spare = jnp.arange(len(needs)) == jnp.argmin(needs)
+    point, surplus = jnp.argmax(ratios), ratios.max()
+    promising = (surplus - 1 > (needs.min() - 1) / 2) | is_certain(surplus, length)
+    moved = scene._replace(
+        directions=jnp.where(spare, manifold.grid[point], scene.directions),
+        log_powers=jnp.where(spare, jnp.log(spectrum[point] * (1 - 1 / surplus)), scene.log_powers),
+    )
+    strongest = jnp.argmax(jnp.where(spare, -jnp.inf, scene.log_powers))
+    pair = spare | (jnp.arange(len(needs)) == strongest)
+    halves = scene.directions[strongest] + jnp.where(spare, 0.3, -0.3) * manifold.beamwidth
+    split = scene._replace(
+        directions=jnp.where(pair, halves, scene.directions),
+        log_powers=jnp.where(pair, scene.log_powers[strongest] - 0.5, scene.log_powers),
+    )
+    doubtful = (spare & _is_lone(scene.directions, manifold)).any()
+    doubtful &= ~is_certain(needs.min(), length) & (len(needs) > 1)
+    promising &= surplus > 1
+    return choose(promising, moved, split), promising | doubtful

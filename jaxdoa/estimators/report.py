@@ -1,0 +1,123 @@
+"""Turns one trial's raw data into a method's input, and the method's answer into an `Estimate`."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Complex, Float, Int
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import diagonal, gram, phasor, squared
+from jaxdoa.core.result import Estimate, Fault, History, Status
+from jaxdoa.estimators.contract import Fit, Trial
+
+_DEAD_POWER_RATIO = 0.01
+_NOISY_POWER_RATIO = 10.0
+_INVERTED_COSINE = -0.5
+
+
+def from_snapshots(snapshots: Complex[Array, "n l"]) -> Trial:
+    """Scale first, so that squaring neither overflows nor underflows."""
+    unit = _unit((jnp.abs(snapshots.real) + jnp.abs(snapshots.imag)).mean())
+    scaled = snapshots * (1 / unit)
+    return Trial(scaled, gram(scaled) * (1 / scaled.shape[1]), unit)
+
+
+def _unit(size: Array) -> Array:
+    return jax.lax.stop_gradient(jnp.where(size == 0, 1, size))
+
+
+def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) -> Estimate:
+    """Sort the sources, restore the user's units, and mark what went wrong."""
+    real, to_power = trial.unit.dtype, trial.unit**2
+    directions = manifold.in_sight(fit.directions)
+    status = _status(fit, directions, trial, manifold)
+    valid = fit.valid & (status < Status.FAILED) & jnp.isfinite(directions)
+    rank = _rank(jnp.where(valid, fit.powers, -jnp.inf))
+
+    def by_source(values: Array, otherwise: float = jnp.nan) -> Array:
+        """Strongest first, along the first axis."""
+        extra = tuple(range(1, values.ndim))
+        values = jnp.where(jnp.expand_dims(valid, extra), values, otherwise)
+        moves = jnp.expand_dims(rank == jnp.arange(len(rank))[:, None], [a + 1 for a in extra])
+        return jnp.where(moves, values, 0).sum(axis=1)
+
+    def if_solved(values: Array) -> Array:
+        return jnp.where(status < Status.FAILED, values, jnp.nan)
+
+    gains = jnp.ones(manifold.num_sensors, trial.covariance.dtype)
+    gains = gains if fit.gains is None else fit.gains
+    to_origin = trial.unit * phasor(-2 * jnp.pi * manifold.centre * directions)[:, None]
+    history = fit.history and History(
+        angles=by_source(_degrees(manifold.in_sight(fit.history.directions)).T).T,
+        gains=fit.history.gains,
+        noise=fit.history.noise * to_power,
+        spectrum=fit.history.spectrum * to_power,
+        objective=fit.history.objective,
+    )
+    return Estimate(
+        angles=by_source(_degrees(directions)),
+        std=by_source(_std_in_degrees(directions, fit.variances + fit.ramp_variance)),
+        powers=by_source(fit.powers * to_power),
+        valid=jnp.arange(len(valid)) < valid.sum(),
+        gains=if_solved(gains),
+        noise=if_solved(fit.noise * to_power),
+        faults=jnp.where(status < Status.FAILED, _faults(gains, fit.noise, trial), 0),
+        spectrum=if_solved(fit.spectrum * (to_power if spectrum_is_power else 1)),
+        grid=None,  # type: ignore[arg-type]  # the same for all trials, so added once
+        ramp_std=if_solved(jnp.sqrt(jnp.asarray(fit.ramp_variance, real))),
+        steps=jnp.asarray(fit.steps, jnp.int32),
+        status=status,
+        dof=None if fit.dof is None else if_solved(fit.dof),
+        waveforms=None if fit.waveforms is None else by_source(fit.waveforms * to_origin),
+        weights=None if fit.weights is None else if_solved(fit.weights),
+        history=history,
+    )
+
+
+def _degrees(cosines: Array) -> Array:
+    return jnp.rad2deg(jnp.arccos(cosines))
+
+
+def _std_in_degrees(cosines: Array, variances: Array) -> Array:
+    """σ / sin θ, which at endfire levels off at the √σ that a cosine's error implies there."""
+    std = jnp.sqrt(variances)
+    radians = std * jax.lax.rsqrt(1 - cosines**2 + std + jnp.finfo(std.dtype).tiny)
+    return jnp.where(radians < jnp.pi, jnp.rad2deg(radians), 180)
+
+
+def _rank(values: Float[Array, " z"]) -> Int[Array, " z"]:
+    """How many values are ahead of each, with ties broken by position."""
+    position = jnp.arange(len(values))
+    tied_before = (values == values[:, None]) & (position < position[:, None])
+    return ((values > values[:, None]) | tied_before).sum(axis=1)
+
+
+def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Array:
+    levels = diagonal(trial.covariance)
+    has_alias = (manifold.period - jnp.abs(directions) < 1 - 1e-6) & fit.valid
+    conditions = {
+        Status.ALIASED: has_alias.any(),
+        Status.MISSING_SOURCES: ~jnp.all(fit.valid),
+        Status.FAILED: (fit.valid & ~jnp.isfinite(directions + fit.powers)).any(),
+        Status.NO_SIGNAL: (levels > 0).sum() < 2,
+        Status.NOT_FINITE: ~jnp.isfinite(levels.sum() + trial.unit),
+    }
+    status = jnp.asarray(fit.status, jnp.int32)
+    for code, holds in conditions.items():
+        status = jnp.where(holds, jnp.maximum(status, int(code)), status)
+    return status
+
+
+def _faults(gains: Array, noise: Array, trial: Trial) -> Array:
+    levels, response = diagonal(trial.covariance), squared(gains)
+    dead = _exceeded_by_most(response / _DEAD_POWER_RATIO, response)
+    dead |= _exceeded_by_most(levels / _DEAD_POWER_RATIO**2, levels)
+    inverted = ~dead & (gains.real < _INVERTED_COSINE * jnp.sqrt(response))
+    noisy = _exceeded_by_most(-noise / _NOISY_POWER_RATIO, -noise)
+    bits = int(Fault.DEAD) * dead + int(Fault.INVERTED) * inverted + int(Fault.NOISY) * noisy
+    return bits.astype(jnp.int32)
+
+
+def _exceeded_by_most(thresholds: Array, values: Array) -> Array:
+    """Whether the median of `values` is above each threshold, without sorting."""
+    return 2 * (values > thresholds[:, None]).sum(axis=1) > len(values)

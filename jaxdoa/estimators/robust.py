@@ -1,0 +1,101 @@
+"""`robust`: directions in impulsive noise.
+
+The model is that of "Research on High Robustness Underwater Target Estimation Method Based on
+Variational Sparse Bayesian Inference": independent Gaussian sources in Student-t noise.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxdoa.core.errors import InputError, unknown_name
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import gram, squared
+from jaxdoa.estimators.contract import Fit, Trial
+from jaxdoa.estimators.impulsive import (
+    SCALE_POOLING,
+    ImpulsiveData,
+    StudentNoise,
+    source_posteriors,
+)
+from jaxdoa.estimators.newton import Plan
+from jaxdoa.estimators.noise import floor_of, geometric_mean
+from jaxdoa.estimators.sparse import GridModel
+from jaxdoa.estimators.stages import solve_in_stages
+from jaxdoa.models import student
+
+_RAW_DOF = 4.0
+_FIRST_DOF = 2.0
+# Power left in one direction, over the noise's, beyond which it would bend the gains.
+_HARMFUL_SURPLUS = 4.0
+
+
+def robust(
+    trial: Trial,
+    manifold: Manifold,
+    num_sources: int,
+    *,
+    weigh_by: str = "sample",
+    calibrate: bool = False,
+    trusted: tuple[int, ...] = (),
+    tolerance: float = 0.02,
+    max_steps: int = 100,
+    waveforms: bool = False,
+    weights: bool = False,
+    history: bool = False,
+) -> Fit:
+    """Find the sources while learning which samples to disbelieve.
+
+    Args:
+        weigh_by: "sample", or "snapshot" for impulses that hit all the sensors at once.
+        calibrate: Fit each sensor's gain and phase too, as `selfcal` does.
+        weights: Also return each sample's weight. The other options are those of `selfcal`.
+    """
+    y, length = trial.snapshots, trial.num_snapshots
+    groups = {"sample": 1, "snapshot": len(y)}
+    if weigh_by not in groups:
+        raise unknown_name("weigh_by", weigh_by, groups)
+    if trusted and not calibrate:
+        raise InputError("trusted has no effect on robust unless calibrate=True.")
+    raw_weights, levels = _weigh_raw(lax.stop_gradient(y), groups[weigh_by])
+
+    def first_noise(grid: GridModel) -> StudentNoise:
+        """With few snapshots a sensor's noise level is really a weight, so it is moved there."""
+        own, common = grid.output_noise, geometric_mean(grid.output_noise)
+        pooled = common * (own / common) ** (length / (length + SCALE_POOLING))
+        moved = (pooled / own)[:, None] if weigh_by == "sample" else 1
+        return StudentNoise(pooled / 2, jnp.full_like(common, _FIRST_DOF), raw_weights * moved)
+
+    fit, scene, noise = solve_in_stages(
+        ImpulsiveData(y, floor_of(levels), manifold, groups[weigh_by]),
+        gram(jnp.sqrt(raw_weights) * y) / length,
+        num_sources,
+        Plan(length, calibrate, trusted),
+        first_noise=first_noise,
+        grid_fits_better=lambda _, refined: refined.surplus > _HARMFUL_SURPLUS,
+        tolerance=tolerance,
+        max_steps=max_steps,
+        history=history,
+    )
+    if waveforms:
+        whitening = lax.rsqrt(noise.levels)[:, None]
+        x = source_posteriors(whitening * scene.response(manifold), whitening * y, noise.weights)
+        fit = fit._replace(waveforms=jnp.sqrt(fit.powers)[:, None] * x.means)
+    if weights:
+        fit = fit._replace(weights=jnp.broadcast_to(noise.weights, y.shape))
+    return fit._replace(dof=noise.dof)
+
+
+def _weigh_raw(y: Array, group: int) -> tuple[Array, Array]:
+    """Weights from the samples' sizes alone, and each channel's typical power.
+
+    One snapshot gets none: there the grid's noise level for each sensor is the Student-t model.
+    """
+    power, length = squared(y), y.shape[1]
+    logs = jnp.log(power + 1e-24).mean(axis=1)
+    levels = jnp.exp(
+        (length * logs + 2 * SCALE_POOLING * logs.mean()) / (length + 2 * SCALE_POOLING)
+    )
+    energy = power / levels[:, None]
+    energy = energy if group == 1 else energy.sum(axis=0, keepdims=True)
+    weights = student.expected_weights(jnp.asarray(_RAW_DOF, power.dtype), energy, group)
+    return (weights if length > 1 else jnp.ones_like(weights)), levels

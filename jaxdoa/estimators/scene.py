@@ -1,0 +1,69 @@
+"""A few sources off the grid, the sensors' errors, and the prior on those errors."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import phasor, squared
+from jaxdoa.estimators import ramp
+
+# Broad on purpose: the prior is there to settle what the data cannot, not to shrink what they can.
+_PHASE_STD = 1.0
+# Log-amplitudes follow Student's t, so that a dead channel costs little more than a weak one.
+_AMPLITUDE_SCALE = 0.2
+_AMPLITUDE_DOF = 4.0
+
+
+class Scene(NamedTuple):
+    """The sources and the sensors' errors. Also a gradient by them."""
+
+    directions: Float[Array, " z"]
+    log_powers: Float[Array, " z"]
+    log_amplitudes: Float[Array, " n"]
+    phases: Float[Array, " n"]
+
+    @property
+    def gains(self) -> Complex[Array, " n"]:
+        return jnp.exp(self.log_amplitudes) * phasor(self.phases)
+
+    def response(self, manifold: Manifold) -> Complex[Array, "n z"]:
+        """diag(g) A diag(√p): what the sensors put out for sources of unit variance."""
+        phases = self.phases[:, None] + manifold.phases(self.directions)
+        return jnp.exp(self.log_amplitudes[:, None] + self.log_powers / 2) * phasor(phases)
+
+
+def prior_precisions(scene: Scene) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+    """The Gaussians on log-amplitudes and phases that touch the prior at this scene."""
+    spread = _AMPLITUDE_DOF * _AMPLITUDE_SCALE**2 + scene.log_amplitudes**2
+    return (_AMPLITUDE_DOF + 1) / spread, ramp.inlier_weights(scene.phases) / _PHASE_STD**2
+
+
+def log_prior(scene: Scene) -> Float[Array, ""]:
+    """Up to a constant, chosen to make it 0 for perfect sensors."""
+    amplitudes = jnp.log1p((scene.log_amplitudes / _AMPLITUDE_SCALE) ** 2 / _AMPLITUDE_DOF)
+    phases = jnp.minimum(scene.phases**2, ramp.OUTLYING_PHASE**2) / _PHASE_STD**2
+    return -((_AMPLITUDE_DOF + 1) * amplitudes + phases).sum() / 2
+
+
+def settle(scene: Scene, manifold: Manifold, trusted: tuple[int, ...]) -> Scene:
+    """Move the ramp, the common phase and the common gain to where the prior wants them."""
+    phases = ramp.wrapped(scene.phases)
+    line = ramp.fit_ramp(manifold.offsets, ramp.inlier_weights(phases), trusted)
+    phases, shift = ramp.remove_ramp(phases, manifold.offsets, line)
+    weights = line.level if trusted else prior_precisions(scene)[0]
+    level = (weights * scene.log_amplitudes).sum() / weights.sum()
+    free = ~ramp.is_trusted(trusted, len(phases))
+    amplitudes = (scene.log_amplitudes - level) * free
+    return Scene(scene.directions + shift, scene.log_powers + 2 * level, amplitudes, phases * free)
+
+
+def with_gains(
+    scene: Scene, gains: Complex[Array, " n"], manifold: Manifold, trusted: tuple[int, ...]
+) -> Scene:
+    """The scene's sources heard through `gains`, settled however steep a ramp those hold."""
+    phases, shift = ramp.search_ramp(gains, manifold, trusted)
+    moved = Scene(scene.directions + shift, scene.log_powers, jnp.log(squared(gains)) / 2, phases)
+    return settle(moved, manifold, trusted)
