@@ -44,7 +44,7 @@ class Gamma(NamedTuple):
 
 
 class Iterate(NamedTuple):
-    """The parameters after a step, with the sources' posterior mean and the bound that they give."""
+    """The parameters after a step, and the posterior mean and the bound that they give."""
 
     powers: np.ndarray
     gains: np.ndarray
@@ -68,9 +68,9 @@ def normalised(snapshots: np.ndarray) -> np.ndarray:
 
 def selfcal_steps(v: np.ndarray, a: np.ndarray) -> Iterator[Iterate]:
     """Paper 1's start, and then each of its steps, for snapshots `v` and grid steering `a`."""
-    (sensors, length), points = v.shape, a.shape[1]
+    sensors, length = v.shape
     shape = SELFCAL_PRIOR + length  # 23, 27
-    eta, gamma = Gamma(shape, np.full(points, shape)), Gamma(shape, np.full(sensors, shape))
+    eta, gamma = (Gamma(shape, shape * variances) for variances in _start(v, a, 0.5))
     b, theta = np.ones(sensors), np.zeros(sensors)
     energy = np.sum(np.abs(v) ** 2, axis=1)
     while True:
@@ -103,7 +103,7 @@ def robust_steps(y: np.ndarray, phi: np.ndarray, weigh_by: str = "sample") -> It
     (sensors, length), points = y.shape, phi.shape[1]
     shared = {"sample": 1, "snapshot": sensors}[weigh_by]
     count, shape = y.size // shared, ROBUST_PRIOR + length  # 23, 24
-    gamma, scale = Gamma(shape, np.full(points, shape)), Gamma(shape, np.full(sensors, shape))
+    gamma, scale = (Gamma(shape, shape * variances) for variances in _start(y, phi, 0.05))
     dof = Gamma(ROBUST_PRIOR + count / 2, np.array(ROBUST_PRIOR + count / 2))  # 21
     lam = Gamma(0.5 + shared, np.full((sensors // shared, length), 0.5 + shared))
     while True:
@@ -184,14 +184,21 @@ def robust_angles(
     return _peak_angles(last.powers, num_sources)
 
 
+def _start(y: np.ndarray, a: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Noise as loud as the data, and `share` of that spread like the beamformer's output."""
+    level, beams = np.mean(np.abs(y) ** 2), np.sum(np.abs(a.conj().T @ y) ** 2, axis=1)
+    return share * level * beams / beams.sum(), np.full(len(y), level)
+
+
 def _spread(phi: np.ndarray, sigma: np.ndarray) -> np.ndarray:
     """The diagonal of Φ Σ Φᴴ."""
     return np.sum((phi @ sigma) * phi.conj(), axis=1).real
 
 
 def _peak_angles(powers: np.ndarray, count: int) -> np.ndarray:
-    """The highest local maxima, with NaN for any that are missing."""
+    """The local maxima that hold most power with their neighbours. Missing ones are NaN."""
     padded = np.r_[-np.inf, powers, -np.inf]
     peaks = np.flatnonzero((powers > padded[:-2]) & (powers >= padded[2:]))
-    angles = np.sort(GRID[peaks[np.argsort(-powers[peaks])[:count]]])
+    held = np.convolve(powers, np.ones(3), "same")
+    angles = np.sort(GRID[peaks[np.argsort(-held[peaks])[:count]]])
     return np.r_[angles, np.full(count - len(angles), np.nan)]

@@ -19,6 +19,8 @@ from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.published import grid
 from jaxdoa.estimators.sparse import evidence
 
+_STARTING_SHARE = 0.5
+
 
 class Sensors(NamedTuple):
     """What is known of each sensor."""
@@ -30,7 +32,7 @@ class Sensors(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """Posterior means over snapshots, of the corrected data x = h v and the residual e = x - A w."""
+    """Means over snapshots and q(w), of the corrected data x = h v and residual e = x - A w."""
 
     level: Float[Array, " n"]
     """|x|²"""
@@ -63,8 +65,8 @@ def calibrate(
     num_sources: int,
     update: Callable[[Sensors, Moments], Sensors],
     *,
-    power_prior: float,
-    noise_prior: float,
+    power_prior: Array | float,
+    noise_prior: Array | float,
     max_steps: int,
     tolerance: float,
     waveforms: bool,
@@ -108,12 +110,11 @@ def calibrate(
     def record(state: _State) -> Step:
         p, (h, s) = state.powers, state.sensors
         bound = length * (state.log_likelihood + jnp.log(squared(h)).sum())
-        if power_prior:
-            bound += grid.gamma_penalty(p, power_prior) + grid.gamma_penalty(s, noise_prior)
+        bound += grid.gamma_penalty(p, power_prior) + grid.gamma_penalty(s, noise_prior)
         directions = manifold.grid[grid.read_sources(p, manifold, num_sources).index]
         return Step(directions, 1 / h, s / squared(h), p, bound)
 
-    powers, noise = grid.start(trial.covariance, manifold)
+    powers, noise = grid.start(trial.covariance, manifold, _STARTING_SHARE)
     run = iterate(
         step,
         infer(powers, Sensors(jnp.ones(len(noise), trial.covariance.dtype), noise)),
@@ -123,7 +124,7 @@ def calibrate(
     )
     state, (h, s) = run.state, run.state.sensors
     sources = grid.read_sources(state.powers, manifold, num_sources)
-    powers = sources.shares.sum(axis=1)
+    powers = sources.powers(manifold, state.filtered @ adjoint(state.filter) - state.filter / h)
     fit = Fit(
         directions=manifold.grid[sources.index],
         variances=grid.variances_on_grid(manifold, sources.index, powers, s, length),

@@ -47,7 +47,7 @@ def wf_music(
     The signal subspace has `num_sources` dimensions, or with `split="energy"` as many as hold 90%
     of the eigenvalues' sum.
     """
-    projector = _noise_projector(trial.covariance, num_sources, split)
+    projector = _noise_projector(trial, num_sources, split)
 
     def search(gains: Array) -> _Search:
         nulls = manifold.scan(rescale(projector, gains.conj())) / squared(gains).sum()
@@ -67,7 +67,7 @@ def eg_sbl(
     tolerance: float = 1e-4,
 ) -> Fit:
     """As `wf_music`, with the directions from SBL on the corrected data."""
-    projector = _noise_projector(trial.covariance, num_sources, split)
+    projector = _noise_projector(trial, num_sources, split)
 
     def search(gains: Array) -> _Search:
         powers = fit_grid(
@@ -87,15 +87,13 @@ def eg_sbl(
     return _alternate(trial, manifold, projector, search, max_steps, tolerance)
 
 
-def _noise_projector(
-    covariance: Complex[Array, "n n"], num_sources: int, split: str
-) -> Complex[Array, "n n"]:
+def _noise_projector(trial: Trial, num_sources: int, split: str) -> Complex[Array, "n n"]:
     if split not in _SPLITS:
         raise unknown_name("split", split, _SPLITS)
-    eigenvalues, vectors = jnp.linalg.eigh(covariance)
-    position = jnp.arange(len(covariance))
+    eigenvalues, vectors = jnp.linalg.eigh(trial.covariance)
+    position = jnp.arange(len(vectors))
     if split == "count":
-        is_noise = position < len(covariance) - num_sources
+        is_noise = position < len(vectors) - min(num_sources, trial.num_snapshots)
     else:
         is_noise = jnp.cumsum(eigenvalues) <= (1 - _SIGNAL_SHARE) * eigenvalues.sum()
         is_noise |= position == 0
@@ -110,11 +108,15 @@ def _alternate(
     max_steps: int,
     tolerance: float,
 ) -> Fit:
-    """Until no gain changes by more than `tolerance`, which on a grid means the same peaks again."""
+    """Until no gain changes by more than `tolerance`, that is, until the peaks repeat."""
+
+    def present(seen: _Search) -> Array:
+        """The snapshots span no more sources than there are snapshots."""
+        return seen.found & (jnp.arange(len(seen.found)) < trial.num_snapshots)
 
     def step(state: tuple[Array, _Search]) -> tuple[tuple[Array, _Search], Array]:
         gains, seen = state
-        steering = jnp.where(seen.found, manifold.steering(manifold.grid[seen.index]), 0)
+        steering = jnp.where(present(seen), manifold.steering(manifold.grid[seen.index]), 0)
         fitted = subspace_gains(projector, steering)
         return (fitted, search(fitted)), jnp.abs(fitted - gains).max()
 
@@ -122,7 +124,7 @@ def _alternate(
     run = iterate(step, (ones, search(ones)), tolerance=tolerance, max_steps=max_steps)
     gains, seen = run.state
     corrected = trial._replace(covariance=rescale(trial.covariance, 1 / gains))
-    fit = describe(corrected, manifold, manifold.grid[seen.index], seen.found, seen.spectrum)
+    fit = describe(corrected, manifold, manifold.grid[seen.index], present(seen), seen.spectrum)
     fit = fit._replace(
         variances=fit.variances + grid.rounding_variances(manifold, seen.index),
         noise=fit.noise * squared(gains),

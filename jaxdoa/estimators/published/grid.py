@@ -1,4 +1,4 @@
-"""What the published methods share: the Gamma priors, the start, and reading sources off the grid."""
+"""What the published methods share: the Gamma priors, the start, and reading the peaks."""
 
 from typing import NamedTuple
 
@@ -20,23 +20,23 @@ REFERENCE = (0,)
 """The sensor whose gain the calibrating methods hold at 1."""
 
 
-def gamma_update(mean_square: Array, length: int, prior: float) -> Array:
+def gamma_update(mean_square: Array, length: int, prior: Array | float) -> Array:
     """1 / ⟨precision⟩ under a Gamma(prior, prior) prior, after `length` complex samples."""
     return (prior + length * jnp.maximum(mean_square, 0)) * (1 / (prior + length))
 
 
-def gamma_penalty(variances: Array, prior: float) -> Float[Array, ""]:
+def gamma_penalty(variances: Array, prior: Array | float) -> Float[Array, ""]:
     """What such priors add to the variational bound, up to a constant."""
-    return -prior * (jnp.log(variances) + 1 / variances).sum()
+    return jnp.where(prior > 0, -prior * (jnp.log(variances) + 1 / variances).sum(), 0)
 
 
 def start(
-    covariance: Complex[Array, "n n"], manifold: Manifold
+    covariance: Complex[Array, "n n"], manifold: Manifold, share: float
 ) -> tuple[Float[Array, " k"], Float[Array, " n"]]:
-    """Powers shaped like the beamformer's, and noise as loud as the data."""
+    """Noise as loud as the data, and `share` of that spread like the beamformer's output."""
     level = diagonal(covariance).mean()
     beams = jnp.maximum(manifold.scan(covariance), 1e-6 * level)
-    return beams * (level / 2 / beams.sum()), jnp.full(len(covariance), level)
+    return beams * (share * level / beams.sum()), jnp.full(len(covariance), level)
 
 
 def hermitian(matrix: Complex[Array, "n n"]) -> Complex[Array, "n n"]:
@@ -60,6 +60,15 @@ class Sources(NamedTuple):
     def filters(self, manifold: Manifold) -> Complex[Array, "z n"]:
         """The rows of P Aᴴ, summed over each source's points. They turn M⁻¹ y into waveforms."""
         return self.shares @ adjoint(manifold.grid_steering)
+
+    def powers(self, manifold: Manifold, surplus: Complex[Array, "n n"]) -> Float[Array, " z"]:
+        """The posterior mean square of each waveform, given Q - M⁻¹.
+
+        The sum of the shares would be too low, because one source drives its points in step.
+        """
+        filters = self.filters(manifold)
+        excess = ((filters @ surplus) * filters.conj()).real.sum(axis=1)
+        return jnp.maximum(self.shares.sum(axis=1) + excess, 0)
 
 
 def read_sources(powers: Float[Array, " k"], manifold: Manifold, count: int) -> Sources:
@@ -104,8 +113,14 @@ def status_of(run: Run) -> Array:
 
 
 def with_gains(fit: Fit, gains: Complex[Array, " n"], manifold: Manifold) -> Fit:
-    """The fit with its gains, and with the uncertainty of the ramp that they may hide."""
+    """The fit with its gains, and with the uncertainty of the ramp that they may hide.
+
+    These methods leave the ramp wherever it stalls, so its distance from the most probable one
+    counts as error too.
+    """
     phases = jnp.angle(gains)
     weights = ramp.inlier_weights(phases)
-    variance = ramp.ramp_variance(phases, manifold.offsets, weights, REFERENCE)
+    line = ramp.fit_ramp(manifold.offsets, weights, REFERENCE)
+    phases, shift = ramp.remove_ramp(phases, manifold.offsets, line)
+    variance = ramp.ramp_variance(phases, manifold.offsets, weights, REFERENCE) + shift**2
     return fit._replace(gains=gains, ramp_variance=variance)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import diagonal, gram
+from jaxdoa.core.matrices import diagonal
 from jaxdoa.estimators.contract import Fit, Step, Trial
 from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.published import grid
@@ -18,6 +18,8 @@ from jaxdoa.estimators.published.weighted import Posterior, by_sample, by_snapsh
 from jaxdoa.models.student import expected_weights
 
 PRIOR = 1e-6
+# Started any higher, the grid takes up the noise at high SNR, and no sample looks like an impulse.
+_STARTING_SHARE = 0.05
 _POSTERIORS = {"sample": by_sample, "snapshot": by_snapshot}
 
 
@@ -68,8 +70,7 @@ def robust_grid(
         dof = (PRIOR + count / 2) / (PRIOR + _scatter(lam, shape) / 2)  # 21
         s = grid.gamma_update((lam * q.residuals).mean(axis=1), length, PRIOR)  # 23
         s = jnp.maximum(s, floor)
-        surplus = manifold.scan(gram(q.innovations) * (1 / length) - q.precision)
-        p = grid.gamma_update(p + p**2 * surplus, length, PRIOR)  # 24
+        p = grid.gamma_update(p + p**2 * manifold.scan(q.surplus), length, PRIOR)  # 24
         changes = [p - old.powers, s - old.noise, (1 / dof - 1 / old.dof)[None]]
         return infer(p, s, lam, shape, dof), jnp.abs(jnp.concatenate(changes)).max()
 
@@ -82,14 +83,16 @@ def robust_grid(
     trusting = jnp.ones((sensors // size, length), one.dtype)
     run = iterate(
         step,
-        infer(*grid.start(trial.covariance, manifold), trusting, one / 2 + size, one),
+        infer(
+            *grid.start(trial.covariance, manifold, _STARTING_SHARE), trusting, one / 2 + size, one
+        ),
         tolerance=tolerance,
         max_steps=max_steps,
         record=record if history else None,
     )
     state = run.state
     sources = grid.read_sources(state.powers, manifold, num_sources)
-    powers = sources.shares.sum(axis=1)
+    powers = sources.powers(manifold, state.posterior.surplus)
     # Student-t noise hides a direction as much as Gaussian noise of this variance would.
     equivalent = state.noise * (1 + 1 / (state.dof / 2 + size))
     return Fit(

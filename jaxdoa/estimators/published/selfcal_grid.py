@@ -17,6 +17,7 @@ def selfcal_grid(
     manifold: Manifold,
     num_sources: int,
     *,
+    prior: float = PRIOR,
     max_steps: int = 5000,
     tolerance: float = 1e-4,
     waveforms: bool = False,
@@ -24,11 +25,12 @@ def selfcal_grid(
 ) -> Fit:
     """A power for each grid point, and a gain, a phase and a noise level for each sensor.
 
+    `prior` is the shape and rate of every Gamma prior, for samples scaled to a size of 1.
     It stops when a snapshot's posterior mean moves by no more than `tolerance`.
     """
 
     def update(sensors: Sensors, moments: Moments) -> Sensors:
-        noise = grid.gamma_update(moments.residual, trial.num_snapshots, PRIOR)  # 27-29
+        noise = grid.gamma_update(moments.residual, trial.num_snapshots, prior)  # 27-29
         cross = moments.level - moments.overlap
         half = cross.real / (2 * moments.level)
         growth = half + jnp.sqrt(noise / moments.level + half**2)  # 33
@@ -42,8 +44,8 @@ def selfcal_grid(
         manifold,
         num_sources,
         update,
-        power_prior=PRIOR,
-        noise_prior=PRIOR,
+        power_prior=prior,
+        noise_prior=prior,
         max_steps=max_steps,
         tolerance=tolerance,
         waveforms=waveforms,

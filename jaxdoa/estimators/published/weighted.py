@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.batching import LANES, map_trials
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, gram, invert, rescale, squared
 from jaxdoa.estimators.published.grid import hermitian
 
 
@@ -18,8 +18,8 @@ class Posterior(NamedTuple):
     """M⁻¹ y. The posterior mean is P Aᴴ times this."""
     residuals: Float[Array, "n l"]
     """⟨|y - A x|²⟩"""
-    precision: Complex[Array, "n n"]
-    """The mean of M⁻¹ over snapshots."""
+    surplus: Complex[Array, "n n"]
+    """The mean over snapshots of M⁻¹ y yᴴ M⁻¹ - M⁻¹."""
     log_likelihood: Float[Array, ""]
     """Of all snapshots, up to a constant."""
 
@@ -53,7 +53,7 @@ def by_sample(
     z, own, log_det = (x.reshape(-1, *x.shape[2:])[:length].T for x in kept)
     residuals = squared(noise * z) + noise * jnp.maximum(1 - noise * own, 0)
     log_likelihood = -log_det.sum() - (snapshots.conj() * z).real.sum()
-    return Posterior(z, residuals, hermitian(total) * (1 / length), log_likelihood)
+    return Posterior(z, residuals, (gram(z) - hermitian(total)) * (1 / length), log_likelihood)
 
 
 def by_snapshot(
@@ -72,5 +72,5 @@ def by_snapshot(
     noise = scales[:, None] / weights
     residuals = squared(noise * z) + noise * (squared(rotation) @ (e * inverses))
     log_likelihood = (jnp.log(inverses / scales[:, None]) - inverses * squared(rotated)).sum()
-    precision = hermitian((v * inverses.mean(axis=1)) @ adjoint(v))
-    return Posterior(z, residuals, precision, log_likelihood)
+    total = hermitian((v * inverses.sum(axis=1)) @ adjoint(v))
+    return Posterior(z, residuals, (gram(z) - total) * (1 / z.shape[1]), log_likelihood)

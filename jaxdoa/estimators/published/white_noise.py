@@ -1,4 +1,4 @@
-"""ASBL and SBAC, reconstructed: sparse Bayesian learning with least-squares gains and white noise."""
+"""ASBL and SBAC, reconstructed: SBL with least-squares gains and white noise."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,15 +40,16 @@ def asbl(
         raise InputError(f"asbl takes one noise level for all sensors, not {jnp.shape(noise)}.")
     given = noise / trial.unit / trial.unit
     level = jnp.where(given > 0, given, _noise_level(trial, num_sources))
-    options = {"max_steps": max_steps, "tolerance": tolerance}
-    options |= {"waveforms": waveforms, "history": history}
     return _fit(
         trial,
         manifold,
         num_sources,
         PRIOR,
         lambda last, _: jnp.maximum(level, _COOLING * last),
-        options,
+        max_steps=max_steps,
+        tolerance=tolerance,
+        waveforms=waveforms,
+        history=history,
     )
 
 
@@ -63,9 +64,17 @@ def sbac(
     history: bool = False,
 ) -> Fit:
     """EM SBL, with no prior on the powers, that learns the noise level."""
-    options = {"max_steps": max_steps, "tolerance": tolerance}
-    options |= {"waveforms": waveforms, "history": history}
-    return _fit(trial, manifold, num_sources, 0.0, lambda _, learnt: learnt, options)
+    return _fit(
+        trial,
+        manifold,
+        num_sources,
+        0.0,
+        lambda _, learnt: learnt,
+        max_steps=max_steps,
+        tolerance=tolerance,
+        waveforms=waveforms,
+        history=history,
+    )
 
 
 def _fit(
@@ -74,7 +83,7 @@ def _fit(
     num_sources: int,
     prior: float,
     choose_level: Callable[[Array, Array], Array],
-    options: dict[str, Any],
+    **options: Any,
 ) -> Fit:
     """`choose_level` gives the next noise level, from the last and from the residual's."""
 
