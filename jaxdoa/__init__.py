@@ -1,5 +1,6 @@
 """Direction finding with real sensor arrays: wrong gains and phases, unequal noise, impulses."""
 
+from jaxdoa.bounds import Bound, crb
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Fault, History, Status
@@ -9,6 +10,7 @@ from jaxdoa.estimators.table import METHODS, register_method
 
 __all__ = [
     "METHODS",
+    "Bound",
     "Estimate",
     "Fault",
     "Fit",
@@ -18,6 +20,7 @@ __all__ = [
     "SensorArray",
     "Status",
     "Trial",
+    "crb",
     "estimate",
     "register_method",
 ]

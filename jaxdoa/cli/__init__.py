@@ -8,6 +8,7 @@ from platformdirs import user_cache_path
 
 from jaxdoa.cli.demo import demo
 from jaxdoa.cli.design import design
+from jaxdoa.cli.inspect import inspect
 from jaxdoa.cli.locate import locate
 from jaxdoa.cli.study import bound, study
 from jaxdoa.core.errors import InputError
@@ -18,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, locate, study, bound, design):
+for command in (demo, locate, inspect, study, bound, design):
     app.command()(command)
 
 

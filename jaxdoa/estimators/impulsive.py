@@ -22,7 +22,7 @@ from jaxdoa.core.matrices import (
 )
 from jaxdoa.estimators.refine import Reading
 from jaxdoa.estimators.scene import Scene
-from jaxdoa.estimators.scoring import gradient, posterior
+from jaxdoa.estimators.scoring import Posterior, gradient, posterior
 from jaxdoa.models import student
 
 # The tail index 2 / ν is what the updates move. Its range is ν = 100, nearly Gaussian, to ν = ½.
@@ -32,7 +32,6 @@ _TAIL_PRIOR_MEAN = 1.0
 _TAIL_PRIOR_PRECISION = 16.0
 # The precision of a sensor's log-scale about the others', in snapshots.
 SCALE_POOLING = 4.0
-DOUBT = 1.0
 
 
 class StudentNoise(NamedTuple):
@@ -68,6 +67,19 @@ def _pairs(b: Array) -> Float[Array, "n zz"]:
     return pack(b.conj()[:, :, None] * b[:, None]).reshape(len(b), -1)
 
 
+def _corrections(q: Posterior, mean_squares: Array, inflation: Array) -> tuple[Array, Array]:
+    """Factors on the powers and on the directions' variances, from the estimator's linear response.
+
+    q(x) takes the weights as known, which makes it too sure of weak sources, and their powers low.
+    `inflation` is the influence function's variance over its slope: 1 in Gaussian noise.
+    """
+    passed = add_diagonal(-q.covariance, 1.0)
+    from_noise = inflation * diagonal(passed @ q.covariance)
+    powers = jnp.clip((mean_squares - from_noise) / squared(passed).sum(axis=1), 0.5, 2)
+    expected = powers * squared(passed).sum(axis=1) + from_noise
+    return powers, inflation * expected / (diagonal(passed) * powers**2)
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ImpulsiveData:
@@ -89,7 +101,7 @@ class ImpulsiveData:
         residual = y - b @ x.means
         energy = (
             squared(residual)
-            + DOUBT * _pairs(b) @ x.covariances
+            + _pairs(b) @ x.covariances
             + (self.floor / noise.levels)[:, None]
         )
         grouped = energy if self.group == 1 else energy.sum(axis=0, keepdims=True)
@@ -99,8 +111,8 @@ class ImpulsiveData:
         doubts = jnp.broadcast_to(weights, y.shape) @ x.covariances.T
         doubts = jax.vmap(unpack)(doubts.reshape(size, count, count))
         pull = (influence @ adjoint(x.means) - (b[:, :, None] * doubts).sum(axis=1)) / length
-        source_energy = squared(x.means).mean(axis=1)
-        source_energy += diagonal(x.covariances.mean(axis=1).reshape(count, count))
+        mean_squares = squared(x.means).mean(axis=1)
+        source_energy = mean_squares + diagonal(x.covariances.mean(axis=1).reshape(count, count))
         slopes = self.manifold.phase_slopes(scene.directions)
 
         # An M-estimator's curvature is the mean slope of its influence function, weight x residual.
@@ -130,7 +142,7 @@ class ImpulsiveData:
             log_likelihood=log_density - jnp.log(noise.levels).sum() - divergence,
             noise=StudentNoise(levels, dof, weights),
             change=(jnp.log(levels / noise.levels) ** 2).mean(),
-            inflation=variance / curvature,
+            corrections=_corrections(q, mean_squares, variance / curvature),
         )
 
     def _step_noise(

@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import squared, unit_phasor
+from jaxdoa.core.matrices import unit_phasor
 
 # A phase further out than this is a wiring fault, and says nothing about the ramp.
 OUTLYING_PHASE = np.deg2rad(110)
@@ -72,15 +72,15 @@ def search_ramp(
     middle = len(manifold.grid) // 2
     shifts = manifold.grid - manifold.grid[middle]
     undo = manifold.grid_steering.conj().T * manifold.grid_steering[:, middle]
-    beams = anchors = undo @ units
-    if trusted:
-        # A ramp that sets the trusted sensors against each other counts for much more.
-        anchors = undo @ (units * is_trusted(trusted, len(units)))
-        beams = beams + 10 * anchors
+    mask = is_trusted(trusted, len(units)).astype(offsets.dtype)
+    references = unit_phasor(undo @ (units * mask if trusted else units))
+    cosines = (undo * units * references.conj()[:, None]).real
+    # Close to phase² / 4, and level beyond 150°. Trusted sensors at odds count for much more.
+    costs = ((1 - cosines) * (3 - cosines) * (1 + 30 * mask)).sum(axis=1) / 4
     # Of ramps that fit equally well, as on a sparse lattice, the gentlest is taken.
-    best = jnp.argmax(squared(beams) * (1 - 1e-3 * jnp.abs(shifts)))
-    reference, shift = anchors[best], shifts[best]
-    phases = wrapped(jnp.angle(units * reference.conj()) - 2 * jnp.pi * offsets * shift)
+    best = jnp.argmin(costs + 1e-3 * len(units) * jnp.abs(shifts))
+    shift = shifts[best]
+    phases = wrapped(jnp.angle(units * references[best].conj()) - 2 * jnp.pi * offsets * shift)
     ramp = fit_ramp(offsets, inlier_weights(phases), trusted)
     phases, rest = remove_ramp(phases, offsets, ramp)
     return phases, shift + rest

@@ -20,8 +20,9 @@ from jaxdoa.estimators.scene import Scene, log_prior, with_gains
 from jaxdoa.estimators.scoring import Posterior, information
 
 _MAX_ATTEMPTS = 4
-# Log-likelihoods that a source must add. Noise alone almost never reaches the second.
+# Log-likelihoods that a source must add. Noise alone almost never reaches the last.
 _LONE_SOURCE_COST = 3.0
+_SUSPECT = 10.0
 _CERTAIN = 20.0
 
 
@@ -40,8 +41,8 @@ class Reading(NamedTuple):
     """The noise's parameters after one more update. They have a field `levels`."""
     change: Float[Array, ""]
     """How far that update moved them."""
-    inflation: Array | float = 1.0
-    """The variance of an estimate, over the inverse of the curvature."""
+    corrections: tuple[Array | float, Array | float] = (1.0, 1.0)
+    """Factors that take the bias out of the powers, and out of the directions' variances."""
 
 
 class Data(Protocol):
@@ -58,6 +59,7 @@ class Refined(NamedTuple):
 
     move: Move
     noise: Any
+    power_corrections: Float[Array, " z"]
     log_likelihood: Float[Array, ""]
     """Of all the snapshots."""
     spectrum: Float[Array, " k"]
@@ -75,6 +77,9 @@ class Refined(NamedTuple):
 
 class _Search(NamedTuple):
     start: Scene
+    reserve: Scene
+    """Tried next if `start` leads to nothing better, and `has_reserve`."""
+    has_reserve: Array
     best: Refined
     steps: Array
     history: Step | None
@@ -112,8 +117,9 @@ def refine(
         reading = fixed.read(move.scene, noise, move.shares)
         ratios, spectrum = _survey(reading, move.scene, manifold)
         result = Refined(
-            move._replace(variances=move.variances * reading.inflation),
+            move._replace(variances=move.variances * reading.corrections[1]),
             noise,
+            reading.corrections[0] * jnp.ones_like(move.variances),
             plan.length * reading.log_likelihood,
             spectrum,
             ratios.max(),
@@ -122,18 +128,22 @@ def refine(
         improved = ~(
             result.objective(manifold, plan) <= search.best.objective(manifold, plan) + 0.5
         )
-        start, hopeful = _next_start(move.scene, reading, ratios, spectrum, manifold, plan.length)
         best = choose(improved & (run.converged | ~search.best.converged), result, search.best)
+        needs = 1 / diagonal(reading.posterior.covariance)
+        moved, may_move = _move_spare(move.scene, needs, ratios, spectrum, manifold, plan)
+        split, may_split = _split_strongest(move.scene, needs, ratios, manifold, plan)
+        start = choose(improved, choose(may_move, moved, split), search.reserve)
+        go_on = jnp.where(improved, may_move | may_split, search.has_reserve)
         rows = history and splice(search.history, run.history, search.steps)
-        go_on = improved & hopeful & (run.steps < max_steps)
-        return _Search(start, best, run.steps, rows), go_on
+        following = _Search(start, split, improved & may_move & may_split, best, run.steps, rows)
+        return following, go_on & (run.steps < max_steps)
 
     scene, noise = lax.stop_gradient((scene, noise))
-    zero = jnp.zeros_like(scene.phases[0])
+    rest, no = at_rest(scene, plan), jnp.bool_(False)
     spectrum = history.spectrum[-1] if history else jnp.zeros_like(manifold.grid)
-    nothing = Refined(at_rest(scene, plan), noise, zero - jnp.inf, spectrum, zero, jnp.bool_(False))
-    search = _Search(scene, nothing, steps_taken, history)
-    _, best, steps, history = iterate(attempt, search, tolerance=0, max_steps=_MAX_ATTEMPTS).state
+    nothing = Refined(rest, noise, rest.variances, -jnp.inf * rest.rate, spectrum, rest.rate, no)
+    search = _Search(scene, scene, no, nothing, steps_taken, history)
+    *_, best, steps, history = iterate(attempt, search, tolerance=0, max_steps=_MAX_ATTEMPTS).state
 
     scene = best.move.scene
     if plan.calibrate:
@@ -179,31 +189,40 @@ def _survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, 
     return ratios, ratios / expected
 
 
-def is_certain(ratio: Array, length: int) -> Array:
-    """Whether this much power in one direction, over what noise leaves there, must be a source."""
-    return (length * (ratio - 1 - jnp.log(ratio)) > _CERTAIN) & (ratio > 1.25)
+def stands_out(ratio: Array, length: int, evidence: float = _CERTAIN) -> Array:
+    """Whether this much power in one direction, over what noise leaves there, is a source."""
+    return (length * (ratio - 1 - jnp.log(ratio)) > evidence) & (ratio > 1.25)
 
 
 def _is_lone(directions: Array, manifold: Manifold) -> Array:
     return (jnp.abs(directions[:, None] - directions) < manifold.beamwidth).sum(axis=1) == 1
 
 
-def _next_start(
-    scene: Scene, reading: Reading, ratios: Array, spectrum: Array, manifold: Manifold, length: int
+def _move_spare(
+    scene: Scene, needs: Array, ratios: Array, spectrum: Array, manifold: Manifold, plan: Plan
 ) -> tuple[Scene, Array]:
-    """A new place for the least needed source, and whether it is worth trying.
+    """The least needed source moved to where most power is left, and whether that may help.
 
-    It goes where most power is left. Or, if it may be mere noise, it goes to split the strongest
-    source, which the grid may not have resolved.
+    `needs` is the ratio that each source's direction would show without it.
     """
-    needs = 1 / diagonal(reading.posterior.covariance)
     spare = jnp.arange(len(needs)) == jnp.argmin(needs)
     point, surplus = jnp.argmax(ratios), ratios.max()
-    promising = (surplus - 1 > (needs.min() - 1) / 2) | is_certain(surplus, length)
+    log_power = jnp.log(spectrum[point] * (1 - 1 / surplus))
     moved = scene._replace(
         directions=jnp.where(spare, manifold.grid[point], scene.directions),
-        log_powers=jnp.where(spare, jnp.log(spectrum[point] * (1 - 1 / surplus)), scene.log_powers),
+        log_powers=jnp.where(spare, log_power, scene.log_powers),
     )
+    return moved, (surplus > (1 + needs.min()) / 2) | stands_out(surplus, plan.length)
+
+
+def _split_strongest(
+    scene: Scene, needs: Array, ratios: Array, manifold: Manifold, plan: Plan
+) -> tuple[Scene, Array]:
+    """The least needed source used to split the strongest, and whether that may help.
+
+    It may if that source could be noise, or a ghost that phase errors made of an unresolved pair.
+    """
+    spare = jnp.arange(len(needs)) == jnp.argmin(needs)
     strongest = jnp.argmax(jnp.where(spare, -jnp.inf, scene.log_powers))
     pair = spare | (jnp.arange(len(needs)) == strongest)
     halves = scene.directions[strongest] + jnp.where(spare, 0.3, -0.3) * manifold.beamwidth
@@ -211,7 +230,6 @@ def _next_start(
         directions=jnp.where(pair, halves, scene.directions),
         log_powers=jnp.where(pair, scene.log_powers[strongest] - 0.5, scene.log_powers),
     )
-    doubtful = (spare & _is_lone(scene.directions, manifold)).any()
-    doubtful &= ~is_certain(needs.min(), length) & (len(needs) > 1)
-    promising &= surplus > 1
-    return choose(promising, moved, split), promising | doubtful
+    doubtful = ~stands_out(needs.min(), plan.length)
+    doubtful |= plan.calibrate & stands_out(ratios.max(), plan.length, _SUSPECT)
+    return split, doubtful & (spare & _is_lone(scene.directions, manifold)).any() & (len(needs) > 1)

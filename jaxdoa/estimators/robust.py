@@ -79,7 +79,7 @@ def robust(
     if waveforms:
         whitening = lax.rsqrt(noise.levels)[:, None]
         x = source_posteriors(whitening * scene.response(manifold), whitening * y, noise.weights)
-        fit = fit._replace(waveforms=jnp.sqrt(fit.powers)[:, None] * x.means)
+        fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * x.means)
     if weights:
         fit = fit._replace(weights=jnp.broadcast_to(noise.weights, y.shape))
     return fit._replace(dof=noise.dof)

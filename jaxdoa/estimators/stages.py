@@ -15,7 +15,7 @@ from jaxdoa.estimators import ramp
 from jaxdoa.estimators.contract import Fit, Step
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import Pooling
-from jaxdoa.estimators.refine import Data, Refined, is_certain, refine, splice
+from jaxdoa.estimators.refine import Data, Refined, refine, splice, stands_out
 from jaxdoa.estimators.scene import Scene, with_gains
 from jaxdoa.estimators.sparse import GridModel, fit_grid, grid_sources
 
@@ -64,7 +64,7 @@ def solve_in_stages(
         history=jax.tree.map(lambda x: x[jnp.minimum(rows, len(x) - 1)], grid.history),
     )
     scene, noise, variances = best.move.scene, best.noise, best.move.variances
-    unmodelled, converged = is_certain(best.surplus, plan.length), best.converged
+    unmodelled, converged = stands_out(best.surplus, plan.length), best.converged
     ramp_variance: Array | float = 0.0
     if plan.calibrate:
         keep_grid = unmodelled & found & grid_fits_better(grid.state, best)
@@ -78,7 +78,7 @@ def solve_in_stages(
         weights = ramp.inlier_weights(scene.phases) * best.move.shares
         ramp_variance = ramp.ramp_variance(scene.phases, manifold.offsets, weights, plan.trusted)
 
-    powers = jnp.exp(scene.log_powers)
+    powers = jnp.exp(scene.log_powers) * best.power_corrections
     spectrum = _with_lines(best.spectrum, scene.directions, powers, manifold)
     if plan.calibrate:
         shift = start.directions[0] - grid_sources(grid.state.powers, manifold, 1).directions[0]
