@@ -82,8 +82,8 @@ def test_it_recovers_the_gains_and_reports_the_ramps_uncertainty(method):
     left = unseen(found)
     assert found.gains[2, 0] == 1
     assert np.std(left / left.mean()) < np.std(GAINS / GAINS.mean()) / 2.5
-    # Phases with a spread of 20°, on these sensors with the first one fixed.
-    assert 0.7 < found.ramp_std[2] / (np.deg2rad(20) / np.pi / np.sqrt(140)) < 1.6
+    # What phases with a spread of 20° leave. A ramp that the fit has kept adds to it.
+    assert 0.7 < found.ramp_std[2] / (np.deg2rad(20) / np.pi / np.sqrt(140)) < 2
 
 
 @pytest.mark.parametrize("method", ["selfcal-grid", "robust-grid"])
