@@ -70,14 +70,15 @@ class Manifold:
         """How fast each phase of `steering` turns with its source's direction."""
         return jnp.outer(2 * jnp.pi * self.offsets, jnp.ones_like(directions))
 
-    def wrap(self, directions: Array) -> Array:
-        """Each direction's alias nearest to broadside."""
+    def wrap(self, gaps: Array) -> Array:
+        """Differences of direction, taken to the nearest alias."""
         period = jnp.minimum(self.period, 1e6)
-        return directions - period * jnp.round(directions / period)
+        return gaps - period * jnp.round(gaps / period)
 
     def in_sight(self, directions: Array) -> Array:
-        """As `wrap`, held to real angles."""
-        return jnp.clip(self.wrap(directions), -1, 1)
+        """Each direction's alias nearest to the middle of the grid, held to real angles."""
+        middle = 0 if self.wraps else (self.grid[0] + self.grid[-1]) / 2
+        return jnp.clip(middle + self.wrap(directions - middle), -1, 1)
 
     def spread(self, powers: Float[Array, " k"]) -> Complex[Array, "n n"]:
         """A diag(powers) Aᴴ: the covariance of independent sources on the grid."""

@@ -52,3 +52,23 @@ def vertices(spectrum: Float[Array, " k"], manifold: Manifold, index: Array) -> 
     bend = 2 * ((y0 - y1) * ahead - (y2 - y1) * back)
     shift = ((y0 - y1) * ahead**2 - (y2 - y1) * back**2) / jnp.where(bend == 0, 1, bend)
     return x1 + jnp.where(bend == 0, 0, shift)
+
+
+def line_spectrum(directions: Array, powers: Array, manifold: Manifold) -> Float[Array, " k"]:
+    """Each power at the grid point nearest to its source, and 0 elsewhere."""
+    gaps = jnp.abs(manifold.wrap(manifold.grid - directions[:, None]))
+    return jnp.where(gaps == gaps.min(axis=1, keepdims=True), powers[:, None], 0).sum(axis=0)
+
+
+def shifted(spectrum: Float[Array, " k"], shift: Array, manifold: Manifold) -> Float[Array, " k"]:
+    """The spectrum with its directions moved by `shift`, to the nearest grid point."""
+    size, step = len(spectrum), (manifold.grid[-1] - manifold.grid[0]) / (len(spectrum) - 1)
+    index = jnp.arange(size) - jnp.round(shift / step).astype(jnp.int32)
+    return spectrum.at[index % size if manifold.wraps else index.clip(0, size - 1)].get(mode="clip")
+
+
+def ranks(values: Float[Array, " z"]) -> Int[Array, " z"]:
+    """How many values are above each, with ties broken by position. Sorting is far slower."""
+    position = jnp.arange(len(values))
+    tied_before = (values == values[:, None]) & (position < position[:, None])
+    return ((values > values[:, None]) | tied_before).sum(axis=1)

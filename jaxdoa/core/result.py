@@ -33,7 +33,7 @@ _ADVICE = {
         "The strongest are reported; raise num_sources to see more."
     ),
     Status.ALIASED: (
-        "The sensors are more than half a wavelength apart, and another direction fits as well. "
+        "The sensors are half a wavelength or more apart, and another direction fits as well. "
         "The one nearest broadside is reported. A lower frequency would tell them apart."
     ),
     Status.MAX_STEPS: (
@@ -52,7 +52,7 @@ class Fault(IntFlag):
     """What is wrong with one sensor."""
 
     DEAD = 1
-    """It hears the sources at least 20 dB below the median sensor."""
+    """It hears the sources at least 12 dB below the median sensor."""
     INVERTED = 2
     """Its phase is more than 120° from the others'."""
     NOISY = 4

@@ -13,10 +13,9 @@ from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import Pooling, floor_of, reestimate_noise
-from jaxdoa.estimators.refine import Reading, Refined
+from jaxdoa.estimators.refine import Reading
 from jaxdoa.estimators.scene import Scene
 from jaxdoa.estimators.scoring import gradient, posterior
-from jaxdoa.estimators.sparse import GridModel
 from jaxdoa.estimators.stages import solve_in_stages
 
 
@@ -79,17 +78,13 @@ def fit_gaussian(
     floor = floor_of(lax.stop_gradient(diagonal(trial.covariance)))
     loaded = add_diagonal(trial.covariance, floor)
 
-    def grid_fits_better(grid: GridModel, refined: Refined) -> Array:
-        # The grid's spare powers gain up to about one unit a sensor by following the noise.
-        return plan.length * grid.log_likelihood > refined.log_likelihood + 2 * len(floor)
-
     fit, scene, noise = solve_in_stages(
         GaussianData(loaded, floor, manifold, plan.length, pooling),
         trial.covariance,
         num_sources,
         plan,
         first_noise=lambda grid: GaussianNoise(grid.output_noise),
-        grid_fits_better=grid_fits_better,
+        gaussian=True,
         pooling=pooling,
         tolerance=tolerance,
         max_steps=max_steps,

@@ -100,9 +100,7 @@ class ImpulsiveData:
         x = source_posteriors(b, y, noise.weights)
         residual = y - b @ x.means
         energy = (
-            squared(residual)
-            + _pairs(b) @ x.covariances
-            + (self.floor / noise.levels)[:, None]
+            squared(residual) + _pairs(b) @ x.covariances + (self.floor / noise.levels)[:, None]
         )
         grouped = energy if self.group == 1 else energy.sum(axis=0, keepdims=True)
         weights = student.expected_weights(noise.dof, grouped, self.group)

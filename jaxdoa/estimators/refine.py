@@ -20,9 +20,8 @@ from jaxdoa.estimators.scene import Scene, log_prior, with_gains
 from jaxdoa.estimators.scoring import Posterior, information
 
 _MAX_ATTEMPTS = 4
-# Log-likelihoods that a source must add. Noise alone almost never reaches the last.
+# Log-likelihoods that a source must add. Noise alone almost never reaches the second.
 _LONE_SOURCE_COST = 3.0
-_SUSPECT = 10.0
 _CERTAIN = 20.0
 
 
@@ -94,9 +93,13 @@ def refine(
     tolerance: float | Array,
     max_steps: int,
     steps_taken: Array,
+    expected: Array | float,
     history: Step | None,
 ) -> tuple[Refined, Array, Step | None]:
-    """The best fit near `scene`, the count of steps, and `history` with the new rows filled in."""
+    """The best fit near `scene`, the count of steps, and `history` with the new rows filled in.
+
+    A fit whose log-likelihood is below the `expected` one is suspected of being a local optimum.
+    """
     fixed, manifold = lax.stop_gradient(data), data.manifold
 
     def attempt(search: _Search) -> tuple[_Search, Array]:
@@ -131,7 +134,8 @@ def refine(
         best = choose(improved & (run.converged | ~search.best.converged), result, search.best)
         needs = 1 / diagonal(reading.posterior.covariance)
         moved, may_move = _move_spare(move.scene, needs, ratios, spectrum, manifold, plan)
-        split, may_split = _split_strongest(move.scene, needs, ratios, manifold, plan)
+        split, may_split = _split_strongest(move.scene, needs, manifold)
+        may_split &= ~stands_out(needs.min(), plan.length) | (result.log_likelihood < expected)
         start = choose(improved, choose(may_move, moved, split), search.reserve)
         go_on = jnp.where(improved, may_move | may_split, search.has_reserve)
         rows = history and splice(search.history, run.history, search.steps)
@@ -189,9 +193,9 @@ def _survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, 
     return ratios, ratios / expected
 
 
-def stands_out(ratio: Array, length: int, evidence: float = _CERTAIN) -> Array:
+def stands_out(ratio: Array, length: int) -> Array:
     """Whether this much power in one direction, over what noise leaves there, is a source."""
-    return (length * (ratio - 1 - jnp.log(ratio)) > evidence) & (ratio > 1.25)
+    return (length * (ratio - 1 - jnp.log(ratio)) > _CERTAIN) & (ratio > 1.25)
 
 
 def _is_lone(directions: Array, manifold: Manifold) -> Array:
@@ -215,12 +219,10 @@ def _move_spare(
     return moved, (surplus > (1 + needs.min()) / 2) | stands_out(surplus, plan.length)
 
 
-def _split_strongest(
-    scene: Scene, needs: Array, ratios: Array, manifold: Manifold, plan: Plan
-) -> tuple[Scene, Array]:
-    """The least needed source used to split the strongest, and whether that may help.
+def _split_strongest(scene: Scene, needs: Array, manifold: Manifold) -> tuple[Scene, Array]:
+    """The least needed source used to split the strongest, and whether that is a real change.
 
-    It may if that source could be noise, or a ghost that phase errors made of an unresolved pair.
+    The source may be noise, or a ghost that phase errors made of an unresolved pair.
     """
     spare = jnp.arange(len(needs)) == jnp.argmin(needs)
     strongest = jnp.argmax(jnp.where(spare, -jnp.inf, scene.log_powers))
@@ -230,6 +232,4 @@ def _split_strongest(
         directions=jnp.where(pair, halves, scene.directions),
         log_powers=jnp.where(pair, scene.log_powers[strongest] - 0.5, scene.log_powers),
     )
-    doubtful = ~stands_out(needs.min(), plan.length)
-    doubtful |= plan.calibrate & stands_out(ratios.max(), plan.length, _SUSPECT)
-    return split, doubtful & (spare & _is_lone(scene.directions, manifold)).any() & (len(needs) > 1)
+    return split, (spare & _is_lone(scene.directions, manifold)).any() & (len(needs) > 1)

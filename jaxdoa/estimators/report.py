@@ -3,14 +3,16 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal, gram, phasor, squared
+from jaxdoa.core.peaks import ranks
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
 
-_DEAD_POWER_RATIO = 0.01
+_DEAD_POWER_RATIO = 0.06
+_SILENT_POWER_RATIO = 1e-4
 _NOISY_POWER_RATIO = 10.0
 _INVERTED_COSINE = -0.5
 
@@ -32,7 +34,7 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     directions = manifold.in_sight(fit.directions)
     status = _status(fit, directions, trial, manifold)
     valid = fit.valid & (status < Status.FAILED) & jnp.isfinite(directions)
-    rank = _rank(jnp.where(valid, fit.powers, -jnp.inf))
+    rank = ranks(jnp.where(valid, fit.powers, -jnp.inf))
 
     def by_source(values: Array, otherwise: float = jnp.nan) -> Array:
         """Strongest first, along the first axis."""
@@ -85,16 +87,11 @@ def _std_in_degrees(cosines: Array, variances: Array) -> Array:
     return jnp.where(radians < jnp.pi, jnp.rad2deg(radians), 180)
 
 
-def _rank(values: Float[Array, " z"]) -> Int[Array, " z"]:
-    """How many values are ahead of each, with ties broken by position."""
-    position = jnp.arange(len(values))
-    tied_before = (values == values[:, None]) & (position < position[:, None])
-    return ((values > values[:, None]) | tied_before).sum(axis=1)
-
-
 def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Array:
     levels = diagonal(trial.covariance)
-    has_alias = (manifold.period - jnp.abs(directions) < 1 - 1e-6) & fit.valid
+    # At half-wave spacing only endfire has an alias, so the estimate's error counts too.
+    reach = jnp.minimum(3 * jnp.sqrt(fit.variances + fit.ramp_variance), manifold.beamwidth / 2)
+    has_alias = (manifold.period - jnp.abs(directions) < 1 + reach + 1e-6) & fit.valid
     conditions = {
         Status.ALIASED: has_alias.any(),
         Status.MISSING_SOURCES: ~jnp.all(fit.valid),
@@ -111,7 +108,7 @@ def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Ar
 def _faults(gains: Array, noise: Array, trial: Trial) -> Array:
     levels, response = diagonal(trial.covariance), squared(gains)
     dead = _exceeded_by_most(response / _DEAD_POWER_RATIO, response)
-    dead |= _exceeded_by_most(levels / _DEAD_POWER_RATIO**2, levels)
+    dead |= _exceeded_by_most(levels / _SILENT_POWER_RATIO, levels)
     inverted = ~dead & (gains.real < _INVERTED_COSINE * jnp.sqrt(response))
     noisy = _exceeded_by_most(-noise / _NOISY_POWER_RATIO, -noise)
     bits = int(Fault.DEAD) * dead + int(Fault.INVERTED) * inverted + int(Fault.NOISY) * noisy

@@ -25,8 +25,6 @@ from jaxdoa.models import student
 
 _RAW_DOF = 4.0
 _FIRST_DOF = 2.0
-# Power left in one direction, over the noise's, beyond which it would bend the gains.
-_HARMFUL_SURPLUS = 4.0
 
 
 def robust(
@@ -71,7 +69,7 @@ def robust(
         num_sources,
         Plan(length, calibrate, trusted),
         first_noise=first_noise,
-        grid_fits_better=lambda _, refined: refined.surplus > _HARMFUL_SURPLUS,
+        gaussian=False,
         tolerance=tolerance,
         max_steps=max_steps,
         history=history,

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.peaks import highest_peaks, vertices
+from jaxdoa.core.peaks import highest_peaks, ranks, vertices
 
 Form = Callable[[Complex[Array, "n m"]], Complex[Array, "n m"]]
 """Multiplies columns by the Hermitian matrix X."""
@@ -62,16 +62,13 @@ def polish(form: Form, manifold: Manifold, starts: Float[Array, " z"]) -> Minima
 
 def coincide(directions: Float[Array, " z"], manifold: Manifold) -> Bool[Array, "z z"]:
     """Which pairs of directions are the same one."""
-    gaps = manifold.in_sight(directions[:, None] - directions)
+    gaps = manifold.wrap(directions[:, None] - directions)
     return jnp.abs(gaps) < _SAME_DIRECTION * manifold.beamwidth
 
 
 def lowest(candidates: Minima, count: int) -> Minima:
     """The `count` candidates of least value, in order, without sorting."""
-    values, position = candidates.values, jnp.arange(len(candidates.values))
-    tied_before = (values == values[:, None]) & (position < position[:, None])
-    rank = ((values < values[:, None]) | tied_before).sum(axis=1)
-    chosen = rank == jnp.arange(count)[:, None]
+    chosen = ranks(-candidates.values) == jnp.arange(count)[:, None]
     return Minima(*(jnp.where(chosen, x, 0).sum(axis=1) for x in candidates))
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, squared
+from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.standard.subspace import orthonormalize, rounding_level
 
@@ -122,15 +123,9 @@ def describe(
         variances=diagonal(bound) + (bound @ score) ** 2 + doubt * _BLIND_VARIANCE,
         powers=powers,
         noise=jnp.full(size, noise),
-        spectrum=_lines(directions, powers, manifold) if spectrum is None else spectrum,
+        spectrum=line_spectrum(directions, powers, manifold) if spectrum is None else spectrum,
         valid=valid & (spare > 0),
     )
-
-
-def _lines(directions: Array, powers: Array, manifold: Manifold) -> Float[Array, " k"]:
-    """Each power at the grid point nearest to its source."""
-    gaps = jnp.abs(manifold.grid - directions[:, None])
-    return jnp.where(gaps == gaps.min(axis=1, keepdims=True), powers[:, None], 0).sum(axis=0)
 
 
 def _damping(matrix: Array) -> float:
