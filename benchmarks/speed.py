@@ -13,7 +13,7 @@ from benchmarks.workloads import BAD_SENSORS, MIXTURE, shipped, uniform_line
 from jaxdoa.simulation import Scenario, draw_trials
 
 ROOT_MUSIC, SRP = "doa-py root-MUSIC", "pyroomacoustics SRP"
-_BATCH_SAMPLES = 2**22
+_BATCH_SAMPLES = 2**24
 _MOST_TRIALS = 4096
 _ROUNDS = 5
 _PEER_SECONDS_A_ROUND = 0.3

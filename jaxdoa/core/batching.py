@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxdoa.core.lanes import vmap_last
@@ -15,6 +16,9 @@ LANES = 64
 _LANE_ELEMENTS = 320
 _ACCELERATOR_CHUNK_ELEMENTS = 2**25
 _FEWEST_LANES = 12
+_CACHED_ELEMENTS = 2**16
+_BLOCK_BYTES = 2**22
+_LARGEST_BLOCK_BYTES = 2**26
 
 
 def map_trials(
@@ -31,7 +35,9 @@ def map_trials(
         return solve(prepare(trial))
 
     def in_lanes(chunk: Array) -> Any:
-        prepared = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), jax.vmap(prepare)(chunk))
+        fits_cache = chunk.size <= _CACHED_ELEMENTS
+        prepared = jax.vmap(prepare)(chunk) if fits_cache else lax.map(prepare, chunk)
+        prepared = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), prepared)
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), vmap_last(solve)(prepared))
 
     if jax.default_backend() != "cpu":
@@ -49,7 +55,7 @@ def _map_chunks(function: Callable[[Array], Any], trials: Array, size: int) -> A
     """The last chunk overlaps the one before it, so that no padded copy of the data is made."""
     count = len(trials)
     chunks = -(-count // size)
-    shapes = jax.eval_shape(function := jax.jit(function), trials[:size])
+    shapes = jax.eval_shape(function := jax.jit(jax.checkpoint(function)), trials[:size])
 
     def fill(chunk: Array, results: Any) -> Any:
         start = jnp.minimum(chunk * size, count - size)
@@ -62,3 +68,27 @@ def _map_chunks(function: Callable[[Array], Any], trials: Array, size: int) -> A
 
     empty = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), shapes)
     return lax.fori_loop(0, chunks, fill, empty)
+
+
+def map_blocks(function: Callable[[Any], Any], trials: np.ndarray) -> Any:
+    """`function` of a batch that lies on the host, sent to the device a block at a time.
+
+    The copy then stays in the processor's cache, and one compiled program serves any length.
+    """
+    count, trial_bytes = len(trials), trials[0].size * np.dtype(np.complex64).itemsize
+    room = _BLOCK_BYTES if jax.default_backend() == "cpu" else 8 * _ACCELERATOR_CHUNK_ELEMENTS
+    size = max(1, room // trial_bytes // LANES) * LANES
+    size = min(size, max(1, max(room, _LARGEST_BLOCK_BYTES) // trial_bytes))
+    if count <= size:
+        return function(trials)
+    if (blocks := -(-count // size)) < 8:
+        # The last block overlaps the one before. Among few blocks, that waste is worth evening out.
+        size = min(size, -(-count // (blocks * LANES)) * LANES)
+    results = None
+    for start in range(0, count, size):
+        first = min(start, count - size)
+        block = jax.tree.map(np.asarray, function(trials[first : first + size]))
+        results = results or jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), block)
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(block), strict=True):
+            whole[first : first + size] = part
+    return jax.device_put(results)

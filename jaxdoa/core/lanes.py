@@ -22,6 +22,8 @@ _ELEMENTWISE = {
 }
 # These name axes by counting from the front, so an extra last axis does not disturb them.
 _AXES_FROM_FRONT = {"concatenate", "stack", "squeeze", "split"}
+# XLA does not vectorise a longer sum across the lanes, so that becomes a loop of additions.
+_LONGEST_FUSED_SUM = 12
 
 
 def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,8 +87,14 @@ def _apply(step: JaxprEqn, args: list[Any], lanes: int) -> Any:
             return lax.broadcast_in_dim(args[0], shape, axes)
         case "dynamic_slice" if not any(varies[1:]):
             return lax.dynamic_slice(args[0], [*args[1:], jnp.zeros_like(args[1])], shape)
-        case "dot_general" if all(varies) and params["dimension_numbers"][1] == ((), ()):
-            return _product(*args, *params["dimension_numbers"][0])
+        case "dot_general" if all(varies):
+            match params["dimension_numbers"]:
+                case ((left_axis,), (right_axis,)), ((), ()):
+                    return _product(args[0], args[1], left_axis, right_axis)
+        case "reduce_sum" if jnp.iscomplexobj(args[0]) and len(params["axes"]) == 1:
+            (axis,) = params["axes"]
+            if args[0].shape[axis] > _LONGEST_FUSED_SUM:
+                return _add_up(lambda k: _at(args[0], k, axis), args[0].shape[axis])
         case _ if name in _ELEMENTWISE:
             operands = _in_all_lanes(args, step.invars, lanes)
             return bind(*(jnp.broadcast_to(x, shape) for x in operands))
@@ -95,13 +103,43 @@ def _apply(step: JaxprEqn, args: list[Any], lanes: int) -> Any:
     return jax.vmap(bind, [-1 if v else None for v in varies], out_axes=-1)(*args)
 
 
-def _product(left: Array, right: Array, left_axes: Any, right_axes: Any) -> Array:
+def _product(left: Array, right: Array, left_axis: int, right_axis: int) -> Array:
     """A matrix product in every lane, as a sum of outer products."""
-    summed = tuple(range(len(left_axes)))
-    left, right = jnp.moveaxis(left, left_axes, summed), jnp.moveaxis(right, right_axes, summed)
-    left_end, end = left.ndim - 1, left.ndim + right.ndim - len(summed) - 2
-    left = jnp.expand_dims(left, range(left_end, end))
-    return (left * jnp.expand_dims(right, range(len(summed), left_end))).sum(summed)
+
+    def outer(a: Array, b: Array, shared: int = 0) -> Array:
+        a_end, end = a.ndim - 1, a.ndim + b.ndim - shared - 2
+        return jnp.expand_dims(a, range(a_end, end)) * jnp.expand_dims(b, range(shared, a_end))
+
+    terms, lanes = left.shape[left_axis], left.shape[-1]
+    if terms > _LONGEST_FUSED_SUM:
+        return _add_up(lambda k: outer(_at(left, k, left_axis), _at(right, k, right_axis)), terms)
+    left, right = (
+        _stored(x) if other.size > terms * lanes else x
+        for x, other in [(left, right), (right, left)]
+    )
+    return outer(jnp.moveaxis(left, left_axis, 0), jnp.moveaxis(right, right_axis, 0), 1).sum(0)
+
+
+def _add_up(term: Callable[[Any], Array], count: int) -> Array:
+    zeros = jnp.zeros_like(jax.eval_shape(term, 0))
+    return lax.fori_loop(0, count, lambda k, total: total + term(k), zeros)
+
+
+def _at(x: Array, index: Any, axis: int) -> Array:
+    return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
+
+
+@jax.custom_jvp
+def _stored(x: Array) -> Array:
+    """`x`, written to memory, where XLA would fuse its formula into every read of it.
+
+    The CPU compiler drops optimisation barriers before it fuses, but cannot see through a loop.
+    """
+    never = lax.optimization_barrier(jnp.bool_(False))
+    return lax.while_loop(lambda s: s[0], lambda s: (~s[0], jnp.zeros_like(s[1])), (never, x))[1]
+
+
+_stored.defjvps(lambda tangent, _, __: tangent)
 
 
 def _while_loop(step: JaxprEqn, args: list[Any], lanes: int) -> list[Array]:

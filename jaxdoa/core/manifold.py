@@ -37,6 +37,8 @@ class Manifold:
     period: Float[Array, ""]
     """Directions this far apart cannot be told apart. Infinite if no two in sight are alike."""
     grid: Float[Array, " k"]
+    angles: Float[Array, " k"]
+    """The grid in degrees."""
     grid_steering: Complex[Array, "n k"]
     table: Float[Array, "lags k"] | None
     """a aᴴ at every grid point, packed, with one row for each distinct lag. None if too large."""
@@ -128,6 +130,7 @@ def build_manifold(array: SensorArray, grid: int | tuple[float, ...], dtype: Any
     real = np.finfo(dtype).dtype
     manifold = Manifold(
         *(np.asarray(x, real) for x in (offsets, centre, period, cosines)),  # type: ignore[arg-type]
+        angles=np.rad2deg(np.arccos(cosines)).astype(real),
         grid_steering=grid_steering,
         table=None if table is None else table.astype(real),
         lag_of_pair=lag_of_pair,

@@ -60,10 +60,45 @@ def unpack(packed: Float[Array, "n n"]) -> Complex[Array, "n n"]:
     return lax.complex((packed + packed.T) / 2, (packed - packed.T) / 2)
 
 
+def hermitian(matrix: Complex[Array, "n n"]) -> Complex[Array, "n n"]:
+    """Without the skew part that rounding adds, which `pack` would turn into a mirror image."""
+    return (matrix + adjoint(matrix)) * 0.5
+
+
+def row_means(rows: Float[Array, "n m"]) -> Float[Array, " n"]:
+    """As a product, which XLA's CPU compiler runs several times faster than a reduction."""
+    return rows @ lax.optimization_barrier(jnp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype))
+
+
+def apart(matrix: Complex[Array, "n m"]) -> Float[Array, "2 n m"]:
+    """Real and imaginary parts, apart. Products of long rows are several times faster this way."""
+    return jnp.stack([matrix.real, matrix.imag])
+
+
+def together(parts: Float[Array, "2 n m"]) -> Complex[Array, "n m"]:
+    """The inverse of `apart`."""
+    return lax.complex(parts[0], parts[1])
+
+
+def times_parts(
+    matrix: Complex[Array, "k n"], parts: Float[Array, "2 n m"]
+) -> Float[Array, "2 k m"]:
+    """apart(matrix @ together(parts)), by one real product."""
+    real = jnp.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
+    return (real @ parts.reshape(-1, parts.shape[-1])).reshape(2, len(matrix), -1)
+
+
+def correlate(left: Float[Array, "2 n m"], right: Float[Array, "2 k m"]) -> Complex[Array, "n k"]:
+    """together(left) @ together(right)ᴴ, by one real product."""
+    (_, rows, length), columns = left.shape, right.shape[1]
+    real = (left.reshape(-1, length) @ right.reshape(-1, length).T).reshape(2, rows, 2, columns)
+    return lax.complex(real[0, :, 0] + real[1, :, 1], real[1, :, 0] - real[0, :, 1])
+
+
 def gram(rows: Complex[Array, "n m"]) -> Complex[Array, "n n"]:
-    """rows rowsᴴ, by one real product of half the cost of the complex one."""
-    left = jnp.concatenate([rows.real + rows.imag, rows.imag - rows.real], axis=1)
-    return unpack(left @ jnp.concatenate([rows.real, rows.imag], axis=1).T)
+    """rows rowsᴴ, by two real products where the complex one takes four."""
+    sums, mixed = rows.real + rows.imag, rows.imag @ rows.real.T
+    return lax.complex(sums @ sums.T - mixed - mixed.T, mixed - mixed.T)
 
 
 def invert(matrix: Inexact[Array, "n n"]) -> tuple[Inexact[Array, "n n"], Float[Array, ""]]:

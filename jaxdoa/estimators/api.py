@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdoa.core.batching import map_trials
+from jaxdoa.core.batching import map_blocks, map_trials
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Manifold, build_manifold
@@ -50,7 +50,13 @@ def estimate(
 
     def run() -> Estimate:
         manifold = build_manifold(array, grid, dtype)
-        return _estimate(snapshots, manifold, traced, chosen, count, static)
+        solve = partial(_estimate, manifold, traced, chosen, count, static)
+        if snapshots.ndim == 2 or isinstance(snapshots, Array) or _is_tracing():
+            found = solve(snapshots)
+        else:
+            found = map_blocks(solve, snapshots.reshape(-1, *snapshots.shape[-2:]))
+            found = _with_batch(found, snapshots.shape[:-2]) if snapshots.ndim > 3 else found
+        return found._replace(grid=manifold.angles)
 
     if dtype == np.complex64 or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         return run()
@@ -62,31 +68,39 @@ def estimate(
         return jax.device_get(run())
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5))
+@partial(jax.jit, static_argnums=(2, 3, 4))
 def _estimate(
-    snapshots: Array,
     manifold: Manifold,
     traced: dict[str, Any],
     method: Method,
     num_sources: int,
     static: tuple[tuple[str, Any], ...],
+    snapshots: Array,
 ) -> Estimate:
     *batch, sensors, length = snapshots.shape
     traced = jax.tree.map(lambda x: jnp.asarray(x, manifold.grid.dtype), traced)
 
     def prepare(raw: Array) -> Trial:
-        return from_snapshots(raw.astype(manifold.grid_steering.dtype))
+        return from_snapshots(raw.astype(manifold.grid_steering.dtype), method.needs_snapshots)
 
     def solve(trial: Trial) -> Estimate:
         fit = method.solve(trial, manifold, num_sources, **dict(static), **traced)
         return report(fit, trial, manifold, method.spectrum_is_power)
 
-    elements = sensors * max(sensors, length if method.needs_snapshots else 0)
+    columns = max(num_sources, sensors // 32) if method.is_thin else sensors
+    elements = sensors * max(columns, length * method.needs_snapshots)
     # A GPU would otherwise multiply float32 with a 10-bit mantissa.
     with jax.default_matmul_precision("highest"):
-        if batch:
-            found = map_trials(prepare, solve, snapshots.reshape(-1, sensors, length), elements)
-            found = jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
-        else:
-            found = solve(prepare(snapshots))
-    return found._replace(grid=jnp.rad2deg(jnp.arccos(manifold.grid)))
+        if not batch:
+            return solve(prepare(snapshots))
+        trials = snapshots.reshape(-1, sensors, length)
+        return _with_batch(map_trials(prepare, solve, trials, elements), batch)
+
+
+def _with_batch(found: Estimate, batch: Any) -> Estimate:
+    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
+
+
+def _is_tracing() -> bool:
+    """Whether this call is inside the user's `jit`, where results cannot be read on the host."""
+    return isinstance(jax.device_put(0), jax.core.Tracer)

@@ -16,6 +16,8 @@ class Trial(NamedTuple):
     snapshots: Complex[Array, "n l"]
     covariance: Complex[Array, "n n"]
     """The mean outer product of the snapshots."""
+    levels: Float[Array, " n"]
+    """Its diagonal."""
     unit: Float[Array, ""]
     """What the user's samples were divided by."""
 
@@ -73,6 +75,8 @@ class Method:
     needs_snapshots: bool = False
     """False if the covariance is enough."""
     needs_uniform_line: bool = False
+    is_thin: bool = False
+    """True if it works on matrices of sensors x sources, and never inverts a larger one."""
     spectrum_is_power: bool = True
     max_sources: Callable[..., int] = lambda array: len(array) - 1
     """The most sources that it can find with a given `SensorArray`."""

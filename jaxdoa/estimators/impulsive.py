@@ -6,18 +6,23 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Complex, Float
+from jaxtyping import Float
 
 from jaxdoa.core.lanes import vmap_last
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import (
     add_diagonal,
     adjoint,
+    apart,
+    correlate,
     diagonal,
     gram,
     invert,
     pack,
+    row_means,
     squared,
+    times_parts,
+    together,
     unpack,
 )
 from jaxdoa.estimators.refine import Reading
@@ -45,26 +50,31 @@ class StudentNoise(NamedTuple):
 class Sources(NamedTuple):
     """q(x) for every snapshot."""
 
-    means: Complex[Array, "z l"]
+    means: Float[Array, "2 z l"]
     covariances: Float[Array, "zz l"]
     """Packed."""
     log_dets: Float[Array, " l"]
 
 
-def source_posteriors(b: Array, y: Array, weights: Array) -> Sources:
+def source_posteriors(b: Array, y: Float[Array, "2 n l"], weights: Array) -> Sources:
     """Σ = (I + Bᴴ Λ B)⁻¹ and μ = Σ Bᴴ Λ y, where Λ holds one snapshot's weights."""
 
     def for_snapshot(packed: Array, beams: Array) -> Sources:
-        covariance, log_det = invert(add_diagonal(unpack(packed.reshape(len(beams), -1)), 1.0))
-        return Sources(covariance @ beams, pack(covariance).reshape(-1), log_det)
+        covariance, log_det = invert(add_diagonal(unpack(packed.reshape(b.shape[1], -1)), 1.0))
+        mean = (covariance * together(beams)).sum(axis=1)
+        return Sources(apart(mean), pack(covariance).reshape(-1), log_det)
 
-    weights = jnp.broadcast_to(weights, y.shape)
-    return vmap_last(for_snapshot)(_pairs(b).T @ weights, adjoint(b) @ (weights * y))
+    weights = jnp.broadcast_to(weights, y.shape[1:])
+    return vmap_last(for_snapshot)(_pairs(b) @ weights, times_parts(adjoint(b), weights * y))
 
 
-def _pairs(b: Array) -> Float[Array, "n zz"]:
-    """bᴴ b for each row b, packed."""
-    return pack(b.conj()[:, :, None] * b[:, None]).reshape(len(b), -1)
+def _pairs(b: Array) -> Float[Array, "zz n"]:
+    """bᴴ b for each row b, packed into a column."""
+    return pack(adjoint(b)[:, None] * b.T).reshape(-1, len(b))
+
+
+def _mean(samples: Float[Array, "n l"]) -> Float[Array, ""]:
+    return row_means(samples).mean()
 
 
 def _corrections(q: Posterior, mean_squares: Array, inflation: Array) -> tuple[Array, Array]:
@@ -85,7 +95,7 @@ def _corrections(q: Posterior, mean_squares: Array, inflation: Array) -> tuple[A
 class ImpulsiveData:
     """Snapshots, and the least scale² that the noise may have."""
 
-    snapshots: Complex[Array, "n l"]
+    snapshots: Float[Array, "2 n l"]
     floor: Float[Array, " n"]
     manifold: Manifold
     group: int = field(metadata={"static": True})
@@ -93,39 +103,40 @@ class ImpulsiveData:
 
     def read(self, scene: Scene, noise: StudentNoise, shares: Array) -> Reading:
         """One round of q(x), then q(λ), and from them the gradient and the next scales and ν."""
-        (size, length), half = self.snapshots.shape, noise.dof / 2
+        (_, size, length), half = self.snapshots.shape, noise.dof / 2
         whitening = lax.rsqrt(noise.levels)
         b = whitening[:, None] * scene.response(self.manifold)
         y = whitening[:, None] * self.snapshots
         x = source_posteriors(b, y, noise.weights)
-        residual = y - b @ x.means
-        energy = (
-            squared(residual) + _pairs(b) @ x.covariances + (self.floor / noise.levels)[:, None]
-        )
+        residual = y - times_parts(b, x.means)
+        errors = residual[0] ** 2 + residual[1] ** 2
+        # Folded into the product, the transpose would send it to a kernel eight times slower.
+        doubts = lax.optimization_barrier(_pairs(b).T) @ x.covariances
+        energy = errors + doubts + (self.floor / noise.levels)[:, None]
         grouped = energy if self.group == 1 else energy.sum(axis=0, keepdims=True)
         weights = student.expected_weights(noise.dof, grouped, self.group)
 
         count, influence = b.shape[1], weights * residual
-        doubts = jnp.broadcast_to(weights, y.shape) @ x.covariances.T
-        doubts = jax.vmap(unpack)(doubts.reshape(size, count, count))
-        pull = (influence @ adjoint(x.means) - (b[:, :, None] * doubts).sum(axis=1)) / length
-        mean_squares = squared(x.means).mean(axis=1)
+        spread = jnp.broadcast_to(weights, errors.shape) @ x.covariances.T
+        spread = jax.vmap(unpack)(spread.reshape(size, count, count))
+        pull = (correlate(influence, x.means) - (b[:, :, None] * spread).sum(axis=1)) / length
+        mean_squares = (x.means**2).mean(axis=2).sum(axis=0)
         source_energy = mean_squares + diagonal(x.covariances.mean(axis=1).reshape(count, count))
         slopes = self.manifold.phase_slopes(scene.directions)
 
         # An M-estimator's curvature is the mean slope of its influence function, weight x residual.
-        mean_weight, mean_log_weight = weights.mean(), jnp.log(weights).mean()
-        drops = squared(influence) / (half + self.group)
-        curvature = mean_weight - drops.mean()
+        mean_weight, mean_log_weight = _mean(weights), _mean(jnp.log(weights))
+        drops = weights**2 * errors / (half + self.group)
+        curvature = mean_weight - _mean(drops)
         q = posterior(b * jnp.sqrt(curvature))
         leverage = q.leverage.mean()
         # Fitting the sources flattens that slope, most where it is steep.
-        steepness = ((weights - drops) ** 2 + drops**2 / self.group).mean() / curvature**2
+        steepness = _mean((weights - drops) ** 2 + drops**2 / self.group) / curvature**2
         kept = 1 - jnp.minimum(leverage * steepness, (1 + leverage) / 2)
-        variance = squared(influence).mean() * (1 - leverage) / kept**2
+        variance = _mean(drops) * (half + self.group) * (1 - leverage) / kept**2
 
         tail_score = student.tail_score(noise.dof, mean_weight, mean_log_weight, self.group)
-        scale_scores = (weights * energy).mean(axis=1) - 1
+        scale_scores = row_means(weights * energy) - 1
         log_step, dof = self._step_noise(noise, tail_score, scale_scores, leverage)
         levels = jnp.maximum(noise.levels * jnp.exp(log_step), self.floor)
         log_density = (
@@ -136,7 +147,7 @@ class ImpulsiveData:
             slope=gradient(b, pull, source_energy, slopes),
             posterior=q,
             whitening=whitening * jnp.sqrt(curvature),
-            leftover=gram(influence) / (length * variance),
+            leftover=gram(together(influence)) / (length * variance),
             log_likelihood=log_density - jnp.log(noise.levels).sum() - divergence,
             noise=StudentNoise(levels, dof, weights),
             change=(jnp.log(levels / noise.levels) ** 2).mean(),
@@ -147,7 +158,7 @@ class ImpulsiveData:
         self, noise: StudentNoise, tail_score: Array, scale_scores: Array, leverage: Array
     ) -> tuple[Array, Array]:
         """A scoring step on the tail index and the common log-scale, which trade off, together."""
-        (size, length), half = self.snapshots.shape, noise.dof / 2
+        (_, size, length), half = self.snapshots.shape, noise.dof / 2
         on_tail, on_scale, mixed = student.information(noise.dof, self.group)
         tail, tail_score = 1 / half, -tail_score * half**2
         on_tail, mixed = on_tail * half**4, -mixed * half**2

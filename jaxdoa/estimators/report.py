@@ -6,22 +6,31 @@ from jax import Array
 from jaxtyping import Complex
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import diagonal, gram, phasor, squared
+from jaxdoa.core.matrices import diagonal, gram, phasor, row_means, squared
 from jaxdoa.core.peaks import ranks
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
 
+_PROBED_SNAPSHOTS = 4
 _DEAD_POWER_RATIO = 0.06
 _SILENT_POWER_RATIO = 1e-4
 _NOISY_POWER_RATIO = 10.0
 _INVERTED_COSINE = -0.5
 
 
-def from_snapshots(snapshots: Complex[Array, "n l"]) -> Trial:
-    """Scale first, so that squaring neither overflows nor underflows."""
-    unit = _unit((jnp.abs(snapshots.real) + jnp.abs(snapshots.imag)).mean())
+def from_snapshots(snapshots: Complex[Array, "n l"], needs_snapshots: bool) -> Trial:
+    """Scale first, so that squaring neither overflows nor underflows.
+
+    If only the covariance is used, a few snapshots give that scale, and it gives the exact one.
+    """
+    length = snapshots.shape[1]
+    probe = snapshots if needs_snapshots else snapshots[:, :: -(-length // _PROBED_SNAPSHOTS)]
+    unit = _unit(row_means(jnp.abs(probe.real) + jnp.abs(probe.imag)).mean())
     scaled = snapshots * (1 / unit)
-    return Trial(scaled, gram(scaled) * (1 / scaled.shape[1]), unit)
+    covariance = gram(scaled) * (1 / length)
+    rest = 1 if needs_snapshots else _unit(jnp.sqrt(diagonal(covariance).mean()))
+    levels = row_means(squared(scaled)) if needs_snapshots else diagonal(covariance) / rest**2
+    return Trial(scaled * (1 / rest), covariance * (1 / rest**2), levels, unit * rest)
 
 
 def _unit(size: Array) -> Array:
@@ -88,7 +97,7 @@ def _std_in_degrees(cosines: Array, variances: Array) -> Array:
 
 
 def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Array:
-    levels = diagonal(trial.covariance)
+    levels = trial.levels
     # At half-wave spacing only endfire has an alias, so the estimate's error counts too.
     reach = jnp.minimum(3 * jnp.sqrt(fit.variances + fit.ramp_variance), manifold.beamwidth / 2)
     has_alias = (manifold.period - jnp.abs(directions) < 1 + reach + 1e-6) & fit.valid
@@ -106,7 +115,7 @@ def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Ar
 
 
 def _faults(gains: Array, noise: Array, trial: Trial) -> Array:
-    levels, response = diagonal(trial.covariance), squared(gains)
+    levels, response = trial.levels, squared(gains)
     dead = _exceeded_by_most(response / _DEAD_POWER_RATIO, response)
     dead |= _exceeded_by_most(levels / _SILENT_POWER_RATIO, levels)
     inverted = ~dead & (gains.real < _INVERTED_COSINE * jnp.sqrt(response))

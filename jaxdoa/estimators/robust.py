@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import gram, squared
+from jaxdoa.core.matrices import apart, gram, row_means, squared, together
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.impulsive import (
     SCALE_POOLING,
@@ -64,7 +64,7 @@ def robust(
         return StudentNoise(pooled / 2, jnp.full_like(common, _FIRST_DOF), raw_weights * moved)
 
     fit, scene, noise = solve_in_stages(
-        ImpulsiveData(y, floor_of(levels), manifold, groups[weigh_by]),
+        ImpulsiveData(apart(y), floor_of(levels), manifold, groups[weigh_by]),
         gram(jnp.sqrt(raw_weights) * y) / length,
         num_sources,
         Plan(length, calibrate, trusted),
@@ -76,8 +76,10 @@ def robust(
     )
     if waveforms:
         whitening = lax.rsqrt(noise.levels)[:, None]
-        x = source_posteriors(whitening * scene.response(manifold), whitening * y, noise.weights)
-        fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * x.means)
+        x = source_posteriors(
+            whitening * scene.response(manifold), whitening * apart(y), noise.weights
+        )
+        fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * together(x.means))
     if weights:
         fit = fit._replace(weights=jnp.broadcast_to(noise.weights, y.shape))
     return fit._replace(dof=noise.dof)
@@ -89,7 +91,7 @@ def _weigh_raw(y: Array, group: int) -> tuple[Array, Array]:
     One snapshot gets none: there the grid's noise level for each sensor is the Student-t model.
     """
     power, length = squared(y), y.shape[1]
-    logs = jnp.log(power + 1e-24).mean(axis=1)
+    logs = row_means(jnp.log(power + 1e-24))
     levels = jnp.exp(
         (length * logs + 2 * SCALE_POOLING * logs.mean()) / (length + 2 * SCALE_POOLING)
     )

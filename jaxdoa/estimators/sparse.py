@@ -16,6 +16,7 @@ from jaxdoa.core.matrices import (
     add_diagonal,
     complex_diagonal,
     diagonal,
+    hermitian,
     invert,
     rescale,
     squared,
@@ -57,7 +58,9 @@ def evidence(
     """`scatter` is the sample covariance R, already divided by the gains."""
     precision, log_det = invert(add_diagonal(manifold.spread(powers), noise))
     fitted = precision @ scatter
-    return Evidence(precision, fitted, fitted @ precision, -log_det - diagonal(fitted).sum())
+    return Evidence(
+        precision, fitted, hermitian(fitted @ precision), -log_det - diagonal(fitted).sum()
+    )
 
 
 class GridSources(NamedTuple):

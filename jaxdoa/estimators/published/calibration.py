@@ -13,7 +13,7 @@ from jaxtyping import Complex, Float
 
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import adjoint, diagonal, rescale, squared
+from jaxdoa.core.matrices import adjoint, diagonal, hermitian, rescale, squared
 from jaxdoa.estimators.contract import Fit, Step, Trial
 from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.published import grid
@@ -83,7 +83,7 @@ def calibrate(
     def infer(p: Array, sensors: Sensors) -> _State:
         h, s = sensors
         seen = evidence(manifold, p, s, rescale(trial.covariance, h))
-        explained = grid.hermitian(seen.explained)
+        explained = seen.explained
         moments = Moments(
             level=levels * squared(h),
             residual=s + s**2 * diagonal(explained - seen.precision),
@@ -148,5 +148,5 @@ def _movement(old: _State, new: _State, manifold: Manifold) -> Float[Array, ""]:
     """
     moved = (new.filtered - old.filtered) @ adjoint(new.filter - old.filter)
     rescaled = (new.powers - old.powers) * (new.powers * new.heard - old.powers * old.heard)
-    turned = new.powers * old.powers * manifold.scan(grid.hermitian(moved))
+    turned = new.powers * old.powers * manifold.scan(hermitian(moved))
     return jnp.sqrt(jnp.abs((rescaled + turned).sum()))

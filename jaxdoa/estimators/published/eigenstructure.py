@@ -10,7 +10,7 @@ from jaxtyping import Bool, Complex, Float
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale, solve, squared
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, hermitian, rescale, solve, squared
 from jaxdoa.core.peaks import highest_peaks
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.published import grid
@@ -97,7 +97,7 @@ def _noise_projector(trial: Trial, num_sources: int, split: str) -> Complex[Arra
     else:
         is_noise = jnp.cumsum(eigenvalues) <= (1 - _SIGNAL_SHARE) * eigenvalues.sum()
         is_noise |= position == 0
-    return grid.hermitian((vectors * is_noise) @ adjoint(vectors))
+    return hermitian((vectors * is_noise) @ adjoint(vectors))
 
 
 def _alternate(

@@ -39,11 +39,6 @@ def start(
     return beams * (share * level / beams.sum()), jnp.full(len(covariance), level)
 
 
-def hermitian(matrix: Complex[Array, "n n"]) -> Complex[Array, "n n"]:
-    """Drops rounding's skew part, which `Manifold.scan` would add to the mirror direction."""
-    return (matrix + adjoint(matrix)) * 0.5
-
-
 def is_reference(size: int) -> Bool[Array, " n"]:
     """`REFERENCE` as a mask."""
     return jnp.asarray(ramp.is_trusted(REFERENCE, size))

@@ -7,8 +7,16 @@ from jax import Array, lax
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.batching import LANES, map_trials
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, gram, invert, rescale, squared
-from jaxdoa.estimators.published.grid import hermitian
+from jaxdoa.core.matrices import (
+    add_diagonal,
+    adjoint,
+    diagonal,
+    gram,
+    hermitian,
+    invert,
+    rescale,
+    squared,
+)
 
 
 class Posterior(NamedTuple):
