@@ -1,5 +1,6 @@
 """Where the sensors are, and the conventions for angles."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.errors import InputError
+from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.matrices import phasor
 
 MAX_SENSORS = 4096
@@ -121,12 +122,10 @@ class SensorArray:
 
     def channels(self, numbers: Any, name: str) -> tuple[int, ...]:
         """`numbers` as distinct, rising channels of this array. `name` is for the error."""
-        given = np.atleast_1d(list(numbers) if isinstance(numbers, set) else numbers)
-        if given.size and (
-            given.dtype.kind not in "iu" or not np.isin(given, range(len(self))).all()
-        ):
+        given = list(numbers) if isinstance(numbers, Iterable) else [numbers]
+        if not all(is_integer(n) and 0 <= n < len(self) for n in given):
             raise InputError(f"{name} must list channels from 0 to {len(self) - 1}, not {numbers}.")
-        return tuple(np.unique(given).tolist())
+        return tuple(sorted({int(n) for n in given}))
 
     def steering(self, angles: ArrayLike) -> Complex[Array, "n z"]:
         """The response of each sensor to a unit source at each angle, in degrees from the axis."""

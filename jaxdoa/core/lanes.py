@@ -74,6 +74,8 @@ def _apply(step: JaxprEqn, args: list[Any], lanes: int) -> Any:
         return bind(*args)
     shape = (*step.outvars[0].aval.shape, lanes)  # type: ignore[attr-defined]
     match name:
+        case "jit" if params["name"] == "stored":
+            return [stored(*args)]
         case "jit":
             return _replay(params["jaxpr"], args, lanes)
         case "while":
@@ -114,7 +116,7 @@ def _product(left: Array, right: Array, left_axis: int, right_axis: int) -> Arra
     if terms > _LONGEST_FUSED_SUM:
         return _add_up(lambda k: outer(_at(left, k, left_axis), _at(right, k, right_axis)), terms)
     left, right = (
-        _stored(x) if other.size > terms * lanes else x
+        stored(x) if other.size > terms * lanes else x
         for x, other in [(left, right), (right, left)]
     )
     return outer(jnp.moveaxis(left, left_axis, 0), jnp.moveaxis(right, right_axis, 0), 1).sum(0)
@@ -129,17 +131,22 @@ def _at(x: Array, index: Any, axis: int) -> Array:
     return lax.dynamic_index_in_dim(x, index, axis, keepdims=False, allow_negative_indices=False)
 
 
-@jax.custom_jvp
-def _stored(x: Array) -> Array:
+@jax.jit
+def stored(x: Array) -> Array:
     """`x`, written to memory, where XLA would fuse its formula into every read of it.
 
     The CPU compiler drops optimisation barriers before it fuses, but cannot see through a loop.
     """
+    return _through_idle_loop(x)
+
+
+@jax.custom_jvp
+def _through_idle_loop(x: Array) -> Array:
     never = lax.optimization_barrier(jnp.bool_(False))
     return lax.while_loop(lambda s: s[0], lambda s: (~s[0], jnp.zeros_like(s[1])), (never, x))[1]
 
 
-_stored.defjvps(lambda tangent, _, __: tangent)
+_through_idle_loop.defjvps(lambda tangent, _, __: tangent)
 
 
 def _while_loop(step: JaxprEqn, args: list[Any], lanes: int) -> list[Array]:

@@ -16,6 +16,7 @@ from jaxtyping import Complex, Float, Int
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray, plane_wave_phases
+from jaxdoa.core.lanes import stored
 from jaxdoa.core.matrices import adjoint, pack, phasor, unpack
 
 MAX_GRID_POINTS = 65536
@@ -42,6 +43,8 @@ class Manifold:
     grid_steering: Complex[Array, "n k"]
     table: Float[Array, "lags k"] | None
     """a aᴴ at every grid point, packed, with one row for each distinct lag. None if too large."""
+    table_transposed: Float[Array, "k lags"] | None
+    """A copy, because a product that transposes its left side takes a slower kernel."""
     lag_of_pair: Int[Array, "n n"] | None
     """The table's row for each pair of sensors. None if every pair has a row of its own."""
     order: Int[Array, " n"]
@@ -86,7 +89,7 @@ class Manifold:
         """A diag(powers) Aᴴ: the covariance of independent sources on the grid."""
         if self.table is None:
             return (self.grid_steering * powers) @ adjoint(self.grid_steering)
-        by_lag = self.table @ powers
+        by_lag = self.table @ stored(powers)
         if self.lag_of_pair is None:
             return unpack(by_lag.reshape(self.num_sensors, -1))
         return unpack(by_lag.at[self.lag_of_pair].get(mode="promise_in_bounds"))
@@ -99,7 +102,7 @@ class Manifold:
         if self.lag_of_pair is not None:
             rows = self.lag_of_pair.reshape(-1)
             by_lag = jax.ops.segment_sum(by_lag, rows, len(self.table), mode="promise_in_bounds")
-        return self.table.T @ by_lag
+        return self.table_transposed @ stored(by_lag)
 
 
 @lru_cache(maxsize=16)
@@ -133,6 +136,7 @@ def build_manifold(array: SensorArray, grid: int | tuple[float, ...], dtype: Any
         angles=np.rad2deg(np.arccos(cosines)).astype(real),
         grid_steering=grid_steering,
         table=None if table is None else table.astype(real),
+        table_transposed=None if table is None else table.T.astype(real, order="C"),
         lag_of_pair=lag_of_pair,
         order=np.argsort(offsets).astype(np.int32),
         wraps=wraps,

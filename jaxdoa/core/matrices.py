@@ -65,11 +65,6 @@ def hermitian(matrix: Complex[Array, "n n"]) -> Complex[Array, "n n"]:
     return (matrix + adjoint(matrix)) * 0.5
 
 
-def row_means(rows: Float[Array, "n m"]) -> Float[Array, " n"]:
-    """As a product, which XLA's CPU compiler runs several times faster than a reduction."""
-    return rows @ lax.optimization_barrier(jnp.full(rows.shape[1], 1 / rows.shape[1], rows.dtype))
-
-
 def apart(matrix: Complex[Array, "n m"]) -> Float[Array, "2 n m"]:
     """Real and imaginary parts, apart. Products of long rows are several times faster this way."""
     return jnp.stack([matrix.real, matrix.imag])
@@ -114,6 +109,9 @@ def invert(matrix: Inexact[Array, "n n"]) -> tuple[Inexact[Array, "n n"], Float[
 
 def solve(matrix: Inexact[Array, "n n"], right: Inexact[Array, "n m"]) -> Inexact[Array, "n m"]:
     """matrix⁻¹ right, for a positive definite matrix."""
+    if len(matrix) <= 8:
+        # A library's product costs more to call than this costs to run.
+        return (invert(matrix)[0][:, :, None] * right).sum(axis=1)
     if _is_small(matrix):
         return invert(matrix)[0] @ right
     return cho_solve((lax.linalg.cholesky(matrix, symmetrize_input=False), True), right)

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable
 from functools import cache
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxdoa.core.errors import InputError, unknown_name
+from jaxdoa.core.errors import InputError, is_integer, unknown_name
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.estimators.contract import Method
 
@@ -64,7 +64,7 @@ def checked_count(num_sources: Any, name: str, method: Method, array: SensorArra
     """The number of sources, if the method can find that many with this array."""
     if method.needs_uniform_line and not array.is_uniform:
         raise InputError(f"{name} needs evenly spaced sensors, and these are not. Try music.")
-    if not _is_integer(num_sources) or num_sources < 1:
+    if not is_integer(num_sources) or num_sources < 1:
         raise InputError(f"num_sources must be a whole number, 1 or more, not {num_sources!r}.")
     most = min(method.max_sources(array), MAX_SOURCES)
     if num_sources > most:
@@ -77,7 +77,7 @@ def checked_count(num_sources: Any, name: str, method: Method, array: SensorArra
 
 def checked_grid(grid: Any) -> int | tuple[float, ...]:
     """Points for each beamwidth, or rising angles, in a form that can be hashed."""
-    if _is_integer(grid) and grid >= 2:
+    if is_integer(grid) and grid >= 2:
         return int(grid)
     angles = np.asarray(grid)
     usable = angles.ndim == 1 and len(angles) >= 3 and angles.dtype.kind in "iuf"
@@ -132,7 +132,7 @@ def _checked_option(key: str, value: Any, default: Any, array: SensorArray) -> A
         return bool(value)
     if isinstance(default, int):
         least = min(default, 1)
-        if not _is_integer(value) or value < least:
+        if not is_integer(value) or value < least:
             raise InputError(f"{key} must be a whole number, {least} or more, not {value!r}.")
         return int(value)
     if isinstance(default, float) and not isinstance(value, jax.Array):
@@ -140,7 +140,3 @@ def _checked_option(key: str, value: Any, default: Any, array: SensorArray) -> A
             raise InputError(f"{key} must be a number, 0 or more, not {value!r}.")
         return float(value)
     return tuple(value) if isinstance(value, list) else value
-
-
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -19,7 +19,6 @@ from jaxdoa.core.matrices import (
     gram,
     invert,
     pack,
-    row_means,
     squared,
     times_parts,
     together,
@@ -74,7 +73,8 @@ def _pairs(b: Array) -> Float[Array, "zz n"]:
 
 
 def _mean(samples: Float[Array, "n l"]) -> Float[Array, ""]:
-    return row_means(samples).mean()
+    """XLA sums along rows far faster than over a whole matrix."""
+    return lax.optimization_barrier(samples.mean(axis=1)).mean()
 
 
 def _corrections(q: Posterior, mean_squares: Array, inflation: Array) -> tuple[Array, Array]:
@@ -136,7 +136,7 @@ class ImpulsiveData:
         variance = _mean(drops) * (half + self.group) * (1 - leverage) / kept**2
 
         tail_score = student.tail_score(noise.dof, mean_weight, mean_log_weight, self.group)
-        scale_scores = row_means(weights * energy) - 1
+        scale_scores = (weights * energy).mean(axis=1) - 1
         log_step, dof = self._step_noise(noise, tail_score, scale_scores, leverage)
         levels = jnp.maximum(noise.levels * jnp.exp(log_step), self.floor)
         log_density = (

@@ -6,7 +6,7 @@ from jax import Array
 from jaxtyping import Complex
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import diagonal, gram, phasor, row_means, squared
+from jaxdoa.core.matrices import diagonal, gram, phasor, squared
 from jaxdoa.core.peaks import ranks
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
@@ -25,11 +25,11 @@ def from_snapshots(snapshots: Complex[Array, "n l"], needs_snapshots: bool) -> T
     """
     length = snapshots.shape[1]
     probe = snapshots if needs_snapshots else snapshots[:, :: -(-length // _PROBED_SNAPSHOTS)]
-    unit = _unit(row_means(jnp.abs(probe.real) + jnp.abs(probe.imag)).mean())
+    unit = _unit((jnp.abs(probe.real) + jnp.abs(probe.imag)).mean(axis=1).mean())
     scaled = snapshots * (1 / unit)
     covariance = gram(scaled) * (1 / length)
     rest = 1 if needs_snapshots else _unit(jnp.sqrt(diagonal(covariance).mean()))
-    levels = row_means(squared(scaled)) if needs_snapshots else diagonal(covariance) / rest**2
+    levels = squared(scaled).mean(axis=1) if needs_snapshots else diagonal(covariance) / rest**2
     return Trial(scaled * (1 / rest), covariance * (1 / rest**2), levels, unit * rest)
 
 

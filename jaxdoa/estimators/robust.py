@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import apart, gram, row_means, squared, together
+from jaxdoa.core.matrices import apart, gram, squared, together
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.impulsive import (
     SCALE_POOLING,
@@ -91,7 +91,7 @@ def _weigh_raw(y: Array, group: int) -> tuple[Array, Array]:
     One snapshot gets none: there the grid's noise level for each sensor is the Student-t model.
     """
     power, length = squared(y), y.shape[1]
-    logs = row_means(jnp.log(power + 1e-24))
+    logs = jnp.log(power + 1e-24).mean(axis=1)
     levels = jnp.exp(
         (length * logs + 2 * SCALE_POOLING * logs.mean()) / (length + 2 * SCALE_POOLING)
     )
