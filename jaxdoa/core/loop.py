@@ -60,7 +60,7 @@ def iterate(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def fixed_point(step: Callable[[State, Any], State], settled: State, data: Any) -> State:
-    """`settled`, with the derivative by `data` that follows from `step(settled, data) = settled`."""
+    """`settled`, with the derivative by `data` that `step(settled, data) = settled` implies."""
     return settled
 
 

@@ -67,7 +67,7 @@ class Refined(NamedTuple):
     converged: Array
 
     def objective(self, manifold: Manifold, plan: Plan) -> Array:
-        """Free gains can merge a close pair, and raise a noise peak elsewhere into a lone source."""
+        """Free gains can merge a close pair, and make a lone source of a noise peak elsewhere."""
         if not plan.calibrate:
             return self.log_likelihood
         lone = _is_lone(self.move.scene.directions, manifold).sum()
