@@ -10,7 +10,8 @@ from typer import Option
 
 from jaxdoa.cli.inputs import check_picture
 from jaxdoa.cli.printing import print_table
-from jaxdoa.core.geometry import LINE_CONVENTION, SensorArray
+from jaxdoa.core.angles import LINE_CONVENTION
+from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Status
 from jaxdoa.estimators.api import estimate
 from jaxdoa.models.noise import GaussianMixture

@@ -10,8 +10,8 @@ from typer import Option
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.printing import print_json, print_table, print_warnings
+from jaxdoa.core.angles import LINE_CONVENTION
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.geometry import LINE_CONVENTION
 from jaxdoa.estimators.table import find_method
 
 _SOURCE_COLUMNS = {

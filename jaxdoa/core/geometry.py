@@ -1,4 +1,4 @@
-"""Where the sensors are, and the conventions for angles."""
+"""Where the sensors are."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,25 +11,29 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Complex, Float
 
+from jaxdoa.core.angles import AZIMUTH_CONVENTION, LINE_CONVENTION, unit_vectors
 from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.matrices import phasor
 
 MAX_SENSORS = 4096
-LINE_CONVENTION = "degrees from the array's axis, 0 to 180; 90 is broadside"
 
 # Positions are surveyed and typed with rounding: these are the departures still counted as none.
 _OFF_LINE_SHARE_OF_APERTURE = 1e-3
 _OFF_LATTICE_WAVELENGTHS = 1e-3
 
 
-def plane_wave_phases(offsets: Float[Array, " n"], cosines: Float[Array, " z"]) -> Array:
-    """A sensor nearer the source hears it sooner, which a forward FFT shows as a phase lead."""
-    return 2 * jnp.pi * offsets[:, None] * cosines
+def plane_wave_phases(places: Float[Array, "n *d"], vectors: Float[Array, "*d z"]) -> Array:
+    """Phases at `places`, in wavelengths, for waves from `vectors`: on a line, offsets and cosines.
+
+    A sensor nearer the source hears it sooner, which a forward FFT shows as a phase lead.
+    """
+    terms = 2 * jnp.pi * places[..., None] * vectors
+    return terms if places.ndim == 1 else terms.sum(axis=1)
 
 
-def steering(offsets: Float[Array, " n"], cosines: Float[Array, " z"]) -> Complex[Array, "n z"]:
-    """The response of sensors at `offsets` wavelengths along a line to sources at `cosines`."""
-    return phasor(plane_wave_phases(offsets, cosines))
+def steering(places: Float[Array, "n *d"], vectors: Float[Array, "*d z"]) -> Complex[Array, "n z"]:
+    """The sensors' response to those waves."""
+    return phasor(plane_wave_phases(places, vectors))
 
 
 class SensorArray:
@@ -60,44 +64,82 @@ class SensorArray:
         """Evenly spaced sensors along x, the first at the origin."""
         return cls(np.arange(num_sensors) * spacing, wavelength)
 
+    @classmethod
+    def ring(cls, num_sensors: int, radius: float, wavelength: float = 1.0) -> "SensorArray":
+        """Sensors on a circle about the origin, anticlockwise from +x."""
+        turns = 2 * np.pi * np.arange(num_sensors) / num_sensors
+        return cls(radius * np.stack([np.cos(turns), np.sin(turns)], axis=1), wavelength)
+
+    @classmethod
+    def rectangle(
+        cls, columns: int, rows: int, spacing: float = 0.5, wavelength: float = 1.0
+    ) -> "SensorArray":
+        """A grid in the x-y plane, row by row along x, with the first sensor at the origin."""
+        return cls(spacing * np.indices((rows, columns))[::-1].reshape(2, -1).T, wavelength)
+
     def __len__(self) -> int:
         return len(self.positions)
 
     def __repr__(self) -> str:
         return f"SensorArray({len(self)} sensors, wavelength={self.wavelength:g})"
 
+    @property
+    def coordinates(self) -> Any:
+        """Shape (N, 3): x, y and z of each sensor, in wavelengths."""
+        columns = self.positions.reshape(len(self), -1) / self.wavelength
+        return (jnp if self.is_traced else np).pad(columns, ((0, 0), (0, 3 - columns.shape[1])))
+
+    @cached_property
+    def principal_axes(self) -> Float[np.ndarray, "dimensions 3"]:
+        """Unit vectors along which the sensors spread: one for a line, two for a plane."""
+        if self.positions.ndim == 1:
+            return np.array([[1.0, 0.0, 0.0]])
+        centred = self.coordinates - self.coordinates.mean(axis=0)
+        axes = np.linalg.svd(centred, full_matrices=False)[2]
+        reaches = np.abs(centred @ axes.T).max(axis=0)
+        return axes[reaches > 2 * _OFF_LINE_SHARE_OF_APERTURE * reaches[0]]
+
+    @property
+    def is_line(self) -> bool:
+        return len(self.principal_axes) == 1
+
+    @property
+    def is_level(self) -> bool:
+        """Whether the sensors span a horizontal plane, which cannot tell above from below."""
+        axes = self.principal_axes
+        return len(axes) == 2 and bool(np.abs(axes[:, 2]).max() < 2 * _OFF_LINE_SHARE_OF_APERTURE)
+
+    @property
+    def convention(self) -> str:
+        """What an angle means for this array."""
+        return LINE_CONVENTION if self.is_line else AZIMUTH_CONVENTION
+
     @cached_property
     def axis(self) -> Float[np.ndarray, " 3"]:
-        """The line's unit vector: toward +x, or +y if it has no x part, or else +z."""
-        if self.positions.ndim == 1:
-            return np.array([1.0, 0.0, 0.0])
-        centred = self.positions - self.positions.mean(axis=0)
-        axis = np.linalg.svd(centred, full_matrices=False)[2][0]
-        along = centred @ axis
-        stray = np.linalg.norm(centred - np.outer(along, axis), axis=1)
-        if stray.max() > _OFF_LINE_SHARE_OF_APERTURE * np.ptp(along):
-            raise InputError(
-                f"The sensors are not on one line: channel {stray.argmax()} is {stray.max():.3g} "
-                "off it. Only line arrays are supported."
-            )
-        leading = axis[np.abs(axis) > _OFF_LINE_SHARE_OF_APERTURE][0]
-        return np.pad(axis * np.sign(leading), (0, 3 - len(axis)))
+        """A line's unit vector: toward +x, or +y if it has no x part, or else +z."""
+        if not self.is_line:
+            raise InputError("This needs sensors that lie on one line, and these do not.")
+        axis = self.principal_axes[0]
+        return axis * np.sign(axis[np.abs(axis) > _OFF_LINE_SHARE_OF_APERTURE][0])
 
     @property
     def offsets(self) -> Any:
         """Each sensor's distance along the axis from the origin, in wavelengths."""
-        if self.positions.ndim == 1:
-            return self.positions / self.wavelength
-        return self.positions @ self.axis[: self.positions.shape[1]] / self.wavelength
+        return self.coordinates @ self.axis
 
     @cached_property
     def aperture(self) -> float:
-        """The distance between the end sensors, in wavelengths."""
-        return float(np.ptp(self.offsets))
+        """The longest distance between two sensors, in wavelengths."""
+        if self.is_line:
+            return float(np.ptp(self.offsets))
+        points = self.coordinates
+        return float(max(np.linalg.norm(points - point, axis=1).max() for point in points))
 
     @cached_property
     def pitch(self) -> float | None:
-        """The longest step, in wavelengths, of which every spacing is a multiple, if any."""
+        """The longest step, in wavelengths, of which every spacing on a line is a multiple."""
+        if not self.is_line:
+            return None
         offsets = self.offsets - self.offsets.min()
         gaps = np.diff(np.sort(offsets))
         shortest = gaps[gaps > _OFF_LINE_SHARE_OF_APERTURE * gaps.max()].min()
@@ -110,13 +152,17 @@ class SensorArray:
 
     @cached_property
     def is_uniform(self) -> bool:
-        """Whether the sensors are evenly spaced, in any channel order."""
+        """Whether the sensors are evenly spaced along a line, in any channel order."""
+        if not self.is_line:
+            return False
         even = np.linspace(self.offsets.min(), self.offsets.max(), len(self))
         return bool(np.abs(np.sort(self.offsets) - even).max() < _OFF_LATTICE_WAVELENGTHS)
 
     @cached_property
     def is_symmetric(self) -> bool:
-        """Whether the array is its own mirror image about its centre."""
+        """Whether the array is a line, and its own mirror image about its centre."""
+        if not self.is_line:
+            return False
         along = np.sort(self.offsets)
         return bool(np.ptp(along + along[::-1]) < 2 * _OFF_LATTICE_WAVELENGTHS)
 
@@ -127,10 +173,13 @@ class SensorArray:
             raise InputError(f"{name} must list channels from 0 to {len(self) - 1}, not {numbers}.")
         return tuple(sorted({int(n) for n in given}))
 
-    def steering(self, angles: ArrayLike) -> Complex[Array, "n z"]:
-        """The response of each sensor to a unit source at each angle, in degrees from the axis."""
-        cosines = jnp.cos(jnp.deg2rad(jnp.atleast_1d(jnp.asarray(angles, float))))
-        return steering(jnp.asarray(self.offsets), cosines)
+    def steering(self, angles: ArrayLike, elevations: ArrayLike = 0.0) -> Complex[Array, "n z"]:
+        """The response of each sensor to a unit source at each angle: see `convention`."""
+        radians = jnp.deg2rad(jnp.atleast_1d(jnp.asarray(angles, float)))
+        if self.is_line:
+            return steering(jnp.asarray(self.offsets), jnp.cos(radians))
+        vectors = unit_vectors(radians, jnp.deg2rad(jnp.asarray(elevations, float)))
+        return steering(jnp.asarray(self.coordinates), vectors)
 
 
 def _checked_positions(positions: Any) -> np.ndarray:

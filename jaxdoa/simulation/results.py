@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxdoa.core.angles import LINE_CONVENTION
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.files import replacing
-from jaxdoa.core.geometry import LINE_CONVENTION
 from jaxdoa.simulation.scenario import Scenario
 from jaxdoa.simulation.settings import parse
 from jaxdoa.simulation.tally import SCORES, Tally, summarise
