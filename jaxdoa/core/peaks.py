@@ -23,12 +23,34 @@ def neighbours(values: Array, manifold: Manifold, beyond: float | Array) -> tupl
     return jnp.concatenate([first, values[:-1]]), jnp.concatenate([values[1:], last])
 
 
+def around(values: Array, manifold: Manifold, beyond: float) -> Float[Array, "m k"]:
+    """The values at each grid point's neighbours, with `beyond` where one is missing."""
+    if manifold.neighbours is None:
+        return jnp.stack(neighbours(values, manifold, beyond))
+    is_real = manifold.neighbours != jnp.arange(len(values))
+    return jnp.where(is_real, values[manifold.neighbours], beyond)
+
+
+def steps_around(manifold: Manifold) -> Float[Array, "*coordinates m k"]:
+    """From each grid point to each of its neighbours, and 0 where one is missing."""
+    grid = manifold.grid
+    if manifold.neighbours is not None:
+        return manifold.wrap(grid[:, manifold.neighbours] - grid[:, None])
+    return jnp.nan_to_num(manifold.wrap(around(grid, manifold, jnp.nan) - grid))
+
+
 def highest_peaks(
     spectrum: Float[Array, " k"], manifold: Manifold, count: int, rank: Array | None = None
 ) -> Peaks:
-    """The `count` local maxima of `spectrum` that are highest, or highest in `rank` if given."""
-    before, after = neighbours(spectrum, manifold, -jnp.inf)
-    is_peak = (spectrum > before) & (spectrum >= after)
+    """The `count` local maxima in the sector that are highest, or highest in `rank` if given."""
+    if manifold.neighbours is None:
+        before, after = neighbours(spectrum, manifold, -jnp.inf)
+        is_peak = (spectrum > before) & (spectrum >= after)
+    else:
+        others = around(spectrum, manifold, -jnp.inf)
+        later = manifold.neighbours > jnp.arange(len(spectrum))
+        is_peak = jnp.where(later, spectrum >= others, spectrum > others).all(axis=0)
+    is_peak &= manifold.in_sector(manifold.grid)
     left = jnp.where(is_peak, spectrum if rank is None else rank, -jnp.inf)
     points = jnp.arange(len(spectrum))
     indices, heights = [], []
@@ -40,7 +62,12 @@ def highest_peaks(
 
 
 def vertices(spectrum: Float[Array, " k"], manifold: Manifold, index: Array) -> Float[Array, " z"]:
-    """Directions at the top of the parabola through each peak and its two neighbours."""
+    """Directions at the top of the parabola through each peak and its two neighbours.
+
+    With two coordinates, they are the grid points themselves.
+    """
+    if manifold.neighbours is not None:
+        return manifold.grid[:, index]
     size = len(spectrum)
     near = index + jnp.arange(-1, 2)[:, None]
     near = near % size if manifold.wraps else jnp.clip(near, 0, size - 1)
@@ -56,12 +83,12 @@ def vertices(spectrum: Float[Array, " k"], manifold: Manifold, index: Array) -> 
 
 def line_spectrum(directions: Array, powers: Array, manifold: Manifold) -> Float[Array, " k"]:
     """Each power at the grid point nearest to its source, and 0 elsewhere."""
-    gaps = jnp.abs(manifold.wrap(manifold.grid - directions[:, None]))
+    gaps = manifold.distances(directions, manifold.grid)
     return jnp.where(gaps == gaps.min(axis=1, keepdims=True), powers[:, None], 0).sum(axis=0)
 
 
 def shifted(spectrum: Float[Array, " k"], shift: Array, manifold: Manifold) -> Float[Array, " k"]:
-    """The spectrum with its directions moved by `shift`, to the nearest grid point."""
+    """A spectrum of one coordinate, moved by `shift` to the nearest grid point."""
     size, step = len(spectrum), (manifold.grid[-1] - manifold.grid[0]) / (len(spectrum) - 1)
     index = jnp.arange(size) - jnp.round(shift / step).astype(jnp.int32)
     return spectrum.at[index % size if manifold.wraps else index.clip(0, size - 1)].get(mode="clip")

@@ -3,7 +3,6 @@
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Complex, Float, Int
 
@@ -57,6 +56,8 @@ class Fault(IntFlag):
     """Its phase is more than 120° from the others'."""
     NOISY = 4
     """Its noise is at least 10 dB above the median sensor's."""
+    LOUD = 8
+    """It hears the sources at least 12 dB above the median sensor."""
 
 
 class History(NamedTuple):
@@ -74,7 +75,9 @@ class Estimate(NamedTuple):
     """Sources, strongest first, and sensors, for each trial. Every method returns this."""
 
     angles: Float[Array, "... sources"]
-    """Degrees from the array's axis. NaN where not `valid`."""
+    """Degrees from a line's axis, or of azimuth on any other array. NaN where not `valid`."""
+    elevations: Float[Array, "... sources"]
+    """Degrees above the x-y plane, found or assumed. NaN on a line."""
     std: Float[Array, "... sources"]
     """Standard error of each angle in degrees, with `ramp_std` included."""
     powers: Float[Array, "... sources"]
@@ -89,7 +92,7 @@ class Estimate(NamedTuple):
     spectrum: Float[Array, "... grid"]
     """Power in each direction of `grid`. For the subspace methods, a height without units."""
     grid: Float[Array, " grid"]
-    """Degrees from the array's axis, rising."""
+    """Degrees, as `angles`."""
     ramp_std: Float[Array, "..."]
     """The uncertainty in cos(angle), common to all sources, that blind calibration leaves."""
     steps: Int[Array, "..."]
@@ -103,8 +106,13 @@ class Estimate(NamedTuple):
     """With `weights=True`: how far each sample was believed. Impulses are near 0."""
     history: History | None = None
     """With `history=True`."""
-
-    @property
-    def elevations(self) -> Float[Array, "... sources"]:
-        """NaN, because a line array does not measure elevation."""
-        return jnp.full(self.angles.shape, jnp.nan)
+    elevation_std: Float[Array, "... sources"] | None = None
+    """If the elevation was searched."""
+    grid_elevations: Float[Array, " grid"] | None = None
+    """If the elevation was searched. The grid is then a list of points, in no useful order."""
+    speed_ratios: Float[Array, "... sources"] | None = None
+    """With `slowness=True`: apparent speed across the array, over the speed of the wave."""
+    delays: Float[Array, "... sensors"] | None = None
+    """For a wide band: each sensor's delay in seconds."""
+    bin_powers: Float[Array, "... sources bins"] | None = None
+    """For a wide band: each source's power in each bin."""

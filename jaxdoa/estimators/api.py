@@ -1,7 +1,8 @@
 """`estimate`: one call for every method and any batch."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,12 @@ from jax import Array
 from jaxdoa.core.batching import map_blocks, map_trials
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
-from jaxdoa.core.manifold import Manifold, build_manifold
+from jaxdoa.core.grids import prepare_search
+from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.result import Estimate
 from jaxdoa.estimators import checks
 from jaxdoa.estimators.contract import Method, Trial
-from jaxdoa.estimators.report import from_snapshots, report
+from jaxdoa.estimators.report import from_covariance, from_snapshots, report
 from jaxdoa.estimators.table import find_method
 
 
@@ -24,9 +26,6 @@ def estimate(
     array: SensorArray,
     method: str = "selfcal",
     num_sources: int | None = None,
-    *,
-    grid: Any = None,
-    dtype: Any = "complex64",
     **options: Any,
 ) -> Estimate:
     """Find the directions of `num_sources` sources, and the state of the sensors.
@@ -36,65 +35,128 @@ def estimate(
         array: The sensors' positions, in the order of the channels.
         method: A name from `jaxdoa.METHODS`.
         num_sources: How many sources to report.
+        options: The method's own keywords, such as `trusted=[0]`, and any of these:
+        sector: The first and last angle at which to report sources. Azimuths run anticlockwise.
+        elevation: Off a line: True to search for it, or its known value in degrees. By default 0.
+        slowness: True to search for the apparent speed across a level array, with the azimuth.
         grid: Points to search for each beamwidth, or the angles themselves, in degrees.
         dtype: "complex64" or "complex128". If JAX's 64-bit mode is off, the second runs in a
             scope of its own and returns NumPy arrays.
-        options: The method's own keywords, such as `trusted=[0]` or `waveforms=True`.
     """
-    chosen = find_method(method)
-    snapshots = checks.checked_snapshots(snapshots, array)
-    count = checks.checked_count(num_sources, method, chosen, array)
-    static, traced = checks.split_options(options, method, chosen, array)
-    grid = chosen.grid if grid is None else checks.checked_grid(grid)
-    dtype = checks.checked_dtype(dtype)
+    return _run(
+        checks.checked_snapshots(snapshots, array), None, array, method, num_sources, **options
+    )
+
+
+def estimate_from_covariance(
+    covariance: Any,
+    array: SensorArray,
+    num_snapshots: int,
+    method: str = "selfcal",
+    num_sources: int | None = None,
+    **options: Any,
+) -> Estimate:
+    """As `estimate`, given the mean of y yᴴ over `num_snapshots` snapshots y."""
+    covariance = checks.checked_covariance(covariance, array, num_snapshots)
+    if find_method(method).needs_snapshots or options.get("waveforms"):
+        wanted = "waveforms=True" if options.get("waveforms") else method
+        raise InputError(f"{wanted} needs the snapshots themselves: call jaxdoa.estimate.")
+    return _run(covariance, int(num_snapshots), array, method, num_sources, **options)
+
+
+class _Program(NamedTuple):
+    """All that is compiled in."""
+
+    method: Method
+    num_sources: int
+    options: tuple[tuple[str, Any], ...]
+    covariance_length: int | None
+    """The number of snapshots, if the data are covariances."""
+    slowness: bool
+
+
+def _run(
+    data: Any,
+    length: int | None,
+    array: SensorArray,
+    name: str,
+    num_sources: int | None,
+    /,
+    *,
+    grid: Any = None,
+    elevation: bool | float = False,
+    sector: Any = None,
+    slowness: bool = False,
+    dtype: Any = "complex64",
+    **options: Any,
+) -> Estimate:
+    method = find_method(name)
+    count = checks.checked_count(num_sources, name, method, array)
+    static, traced = checks.split_options(options, name, method, array)
+    grid = method.grid if grid is None else grid
+    search = checks.checked_search(array, grid, elevation, sector, slowness)
+    program, dtype = (
+        _Program(method, count, static, length, search.slowness),
+        checks.checked_dtype(dtype),
+    )
 
     def run() -> Estimate:
-        manifold = build_manifold(array, grid, dtype)
-        solve = partial(_estimate, manifold, traced, chosen, count, static)
-        if snapshots.ndim == 2 or isinstance(snapshots, Array) or _is_tracing():
-            found = solve(snapshots)
+        manifold, angles, elevations = prepare_search(array, search, dtype)
+        solve = partial(_estimate, program, manifold, traced)
+        if data.ndim == 2 or isinstance(data, Array) or _is_tracing():
+            found = solve(data)
         else:
-            found = map_blocks(solve, snapshots.reshape(-1, *snapshots.shape[-2:]))
-            found = _with_batch(found, snapshots.shape[:-2]) if snapshots.ndim > 3 else found
-        return found._replace(grid=manifold.angles)
+            found = map_blocks(solve, data.reshape(-1, *data.shape[-2:]))
+            found = _with_batch(found, data.shape[:-2]) if data.ndim > 3 else found
+        return found._replace(grid=angles, grid_elevations=elevations)
 
+    return in_precision(run, dtype, data)
+
+
+def in_precision(run: Callable[[], Estimate], dtype: np.dtype, data: Any) -> Estimate:
+    """`run()`, in JAX's 64-bit mode if `dtype` needs it."""
     if dtype == np.complex64 or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         return run()
-    if isinstance(snapshots, jax.core.Tracer):
-        raise InputError(
-            "Inside jit or grad, complex128 needs `with jax.enable_x64(True)` outside."
-        )
+    if isinstance(data, jax.core.Tracer):
+        raise InputError("Inside jit or grad, complex128 needs `jax.enable_x64(True)` outside.")
     with jax.enable_x64(True):
         return jax.device_get(run())
 
 
-@partial(jax.jit, static_argnums=(2, 3, 4))
+@partial(jax.jit, static_argnums=0)
 def _estimate(
-    manifold: Manifold,
-    traced: dict[str, Any],
-    method: Method,
-    num_sources: int,
-    static: tuple[tuple[str, Any], ...],
-    snapshots: Array,
+    program: _Program, manifold: Manifold, traced: dict[str, Any], data: Array
 ) -> Estimate:
-    *batch, sensors, length = snapshots.shape
-    traced = jax.tree.map(lambda x: jnp.asarray(x, manifold.grid.dtype), traced)
+    method, count = program.method, program.num_sources
+    *batch, sensors, columns = data.shape
+    options = dict(program.options) | {
+        k: jnp.asarray(x, manifold.grid.dtype) for k, x in traced.items()
+    }
 
     def prepare(raw: Array) -> Trial:
-        return from_snapshots(raw.astype(manifold.grid_steering.dtype), method.needs_snapshots)
+        raw = raw.astype(manifold.grid_steering.dtype)
+        if program.covariance_length:
+            return from_covariance(raw, program.covariance_length)
+        return from_snapshots(raw, method.needs_snapshots)
 
     def solve(trial: Trial) -> Estimate:
-        fit = method.solve(trial, manifold, num_sources, **dict(static), **traced)
-        return report(fit, trial, manifold, method.spectrum_is_power)
+        fit = method.solve(trial, manifold, count, **options)
+        found = report(fit, trial, manifold, method.spectrum_is_power)
+        return with_speeds(found) if program.slowness else found
 
-    columns = max(num_sources, sensors // 32) if method.is_thin else sensors
-    elements = sensors * max(columns, length * method.needs_snapshots)
+    width = max(count, sensors // 32) if method.is_thin else sensors
+    elements = max(sensors * max(width, columns * method.needs_snapshots), manifold.num_points // 8)
     # A GPU would otherwise multiply float32 with a 10-bit mantissa.
     with jax.default_matmul_precision("highest"):
         if not batch:
-            return solve(prepare(snapshots))
-        trials = snapshots.reshape(-1, sensors, length)
+            return solve(prepare(data))
+        trials = data.reshape(-1, sensors, columns)
         return _with_batch(map_trials(prepare, solve, trials, elements), batch)
+
+
+def with_speeds(found: Estimate) -> Estimate:
+    """A wave that arrives from above or below crosses a level array faster than it travels."""
+    return found._replace(speed_ratios=1 / jnp.cos(jnp.deg2rad(found.elevations)))
 
 
 def _with_batch(found: Estimate, batch: Any) -> Estimate:

@@ -11,20 +11,41 @@ import numpy as np
 
 from jaxdoa.core.errors import InputError, is_integer, unknown_name
 from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.grids import Search
 from jaxdoa.estimators.contract import Method
 
 MAX_SOURCES = 64
 
 
-def checked_snapshots(snapshots: Any, array: SensorArray) -> Any:
-    """The snapshots as an array of shape (..., sensors, snapshots)."""
+def _as_array(data: Any, name: str, array: SensorArray) -> Any:
     if not isinstance(array, SensorArray):
         raise InputError(f"The array must be a jaxdoa.SensorArray, not {type(array).__name__}.")
-    if not isinstance(snapshots, jax.Array):
-        try:
-            snapshots = np.asarray(snapshots)
-        except ValueError as error:
-            raise InputError(f"The snapshots are not a rectangular array: {error}") from error
+    try:
+        return data if isinstance(data, jax.Array) else np.asarray(data)
+    except ValueError as error:
+        raise InputError(f"The {name} must be a rectangular array: {error}") from error
+
+
+def checked_covariance(covariance: Any, array: SensorArray, num_snapshots: Any) -> Any:
+    """The covariance as an array of shape (..., sensors, sensors)."""
+    covariance = _as_array(covariance, "covariance", array)
+    if covariance.shape[-2:] != (len(array),) * 2 or covariance.size == 0:
+        raise InputError(
+            f"The array has {len(array)} positions, so the covariance must have shape "
+            f"(..., {len(array)}, {len(array)}), not {covariance.shape}."
+        )
+    if covariance.dtype.kind != "c":
+        raise InputError(f"The covariance must be complex, not {covariance.dtype}.")
+    if not is_integer(num_snapshots) or num_snapshots < 1:
+        raise InputError(f"num_snapshots must be a whole number, 1 or more, not {num_snapshots!r}.")
+    if _asymmetry(covariance) > 1e-3:
+        raise InputError("The covariance is not Hermitian. For snapshots, call jaxdoa.estimate.")
+    return covariance
+
+
+def checked_snapshots(snapshots: Any, array: SensorArray) -> Any:
+    """The snapshots as an array of shape (..., sensors, snapshots)."""
+    snapshots = _as_array(snapshots, "snapshots", array)
     shape, sensors = snapshots.shape, len(array)
     if snapshots.dtype.kind != "c":
         raise InputError(
@@ -45,7 +66,7 @@ def checked_snapshots(snapshots: Any, array: SensorArray) -> Any:
         raise InputError(f"The array has {sensors} positions, but the data {shape[-2]} channels.")
     if 0 in shape:
         raise InputError(f"The snapshots are empty: their shape is {shape}.")
-    if shape[-1] == sensors and _is_covariance(snapshots):
+    if shape[-1] == sensors and _asymmetry(snapshots) < 1e-5:
         raise InputError(
             "These snapshots are a Hermitian matrix, so they look like a covariance. Pass the "
             "snapshots themselves, or call jaxdoa.estimate_from_covariance."
@@ -53,17 +74,23 @@ def checked_snapshots(snapshots: Any, array: SensorArray) -> Any:
     return snapshots
 
 
-def _is_covariance(square: Any) -> bool:
-    if isinstance(square, jax.core.Tracer):
-        return False
-    first = np.asarray(square).reshape(-1, *square.shape[-2:])[0]
-    return bool(np.abs(first - first.conj().T).max() < 1e-5 * np.abs(first).max())
+def _asymmetry(squares: Any) -> float:
+    """How far the first matrix is from Hermitian, for its size. NaN if that cannot be told."""
+    if isinstance(squares, jax.core.Tracer):
+        return np.nan
+    first = np.asarray(squares).reshape(-1, *squares.shape[-2:])[0]
+    with np.errstate(all="ignore"):
+        return float(np.abs(first - first.conj().T).max() / np.abs(first).max())
 
 
 def checked_count(num_sources: Any, name: str, method: Method, array: SensorArray) -> int:
     """The number of sources, if the method can find that many with this array."""
+    if method.needs_line and not array.is_line:
+        raise InputError(f"{name} needs sensors on one line, and these are not. Try selfcal.")
     if method.needs_uniform_line and not array.is_uniform:
-        raise InputError(f"{name} needs evenly spaced sensors, and these are not. Try music.")
+        raise InputError(
+            f"{name} needs evenly spaced sensors on a line, and these are not. Try music."
+        )
     if not is_integer(num_sources) or num_sources < 1:
         raise InputError(f"num_sources must be a whole number, 1 or more, not {num_sources!r}.")
     most = min(method.max_sources(array), MAX_SOURCES)
@@ -75,18 +102,42 @@ def checked_count(num_sources: Any, name: str, method: Method, array: SensorArra
     return int(num_sources)
 
 
-def checked_grid(grid: Any) -> int | tuple[float, ...]:
-    """Points for each beamwidth, or rising angles, in a form that can be hashed."""
-    if is_integer(grid) and grid >= 2:
-        return int(grid)
-    angles = np.asarray(grid)
-    usable = angles.ndim == 1 and len(angles) >= 3 and angles.dtype.kind in "iuf"
-    if not (usable and angles[0] >= 0 and angles[-1] <= 180 and (np.diff(angles) > 0).all()):
-        raise InputError(
-            "grid must be a number of points for each beamwidth, 2 or more, or at least three "
-            "rising angles between 0 and 180 degrees."
-        )
-    return tuple(angles.tolist())
+def checked_search(
+    array: SensorArray, grid: Any, elevation: Any, sector: Any, slowness: Any
+) -> Search:
+    """Where to search, in a form that can be hashed."""
+    if array.is_line and (elevation is not False or slowness):
+        raise InputError("A line of sensors measures one angle, so no elevation and no slowness.")
+    if not isinstance(elevation, bool):
+        if not isinstance(elevation, Real) or not abs(float(elevation)) < 90:
+            raise InputError(f"elevation must be True, False or degrees, not {elevation!r}.")
+        elevation = float(elevation)
+    if slowness and elevation is not False:
+        raise InputError("Elevation and slowness cannot be told apart: search for one of them.")
+    most = 180 if array.is_line else 360
+    if not (is_integer(grid) and grid >= 2):
+        angles = np.asarray(grid)
+        usable = angles.ndim == 1 and len(angles) >= 3 and angles.dtype.kind in "iuf"
+        usable = usable and elevation is not True and not slowness
+        if not (usable and angles[0] >= 0 and angles[-1] <= most and (np.diff(angles) > 0).all()):
+            raise InputError(
+                "grid must be a number of points for each beamwidth, 2 or more, or, when one angle "
+                f"is searched, at least three rising angles between 0 and {most} degrees."
+            )
+    grid = int(grid) if is_integer(grid) else tuple(angles.tolist())
+    return Search(grid, elevation, _checked_sector(sector, array), bool(slowness))
+
+
+def _checked_sector(sector: Any, array: SensorArray) -> tuple[float, float] | None:
+    if sector is None:
+        return None
+    ends = np.asarray(sector)
+    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 < abs(ends[1] - ends[0]) <= 360:
+        raise InputError(f"sector must be two different angles in degrees, not {sector!r}.")
+    first, last = ends.tolist()
+    if array.is_line and not 0 <= first < last <= 180:
+        raise InputError(f"On a line, a sector rises from 0 to at most 180, unlike {sector!r}.")
+    return first, first + ((last - first) % 360 or 360)
 
 
 def checked_dtype(dtype: Any) -> np.dtype:
@@ -115,7 +166,7 @@ def split_options(
     static, traced = {}, {}
     for key, value in sorted(options.items()):
         if key not in defaults:
-            raise unknown_name(f"keyword for {name}:", key, [*defaults, "grid", "dtype"])
+            raise unknown_name(f"keyword for {name}:", key, [*defaults, "dtype", *Search._fields])
         value = _checked_option(key, value, defaults[key], array)
         is_number = isinstance(value, float | np.floating | np.ndarray | jax.Array)
         (traced if is_number else static)[key] = value

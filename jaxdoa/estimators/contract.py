@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jax import Array
 from jaxtyping import Bool, Complex, Float
 
+from jaxdoa.core.manifold import Directions
 from jaxdoa.core.result import Status
 
 
@@ -29,7 +30,7 @@ class Trial(NamedTuple):
 class Step(NamedTuple):
     """One row of a solver's history, in the units of `Fit`."""
 
-    directions: Float[Array, " z"]
+    directions: Directions
     gains: Complex[Array, " n"]
     noise: Float[Array, " n"]
     spectrum: Float[Array, " k"]
@@ -42,9 +43,9 @@ class Fit(NamedTuple):
     `estimate` sorts the sources, converts to degrees and the user's units, and flags faults.
     """
 
-    directions: Float[Array, " z"]
+    directions: Directions
     """Arguments of `Manifold.steering`: on a line, cosines."""
-    variances: Float[Array, " z"]
+    variances: Float[Array, "*coordinates z"]
     """Of the directions, apart from the ramp's."""
     powers: Float[Array, " z"]
     noise: Float[Array, " n"]
@@ -74,6 +75,7 @@ class Method:
     """The default grid: points for each beamwidth, or angles in degrees."""
     needs_snapshots: bool = False
     """False if the covariance is enough."""
+    needs_line: bool = False
     needs_uniform_line: bool = False
     is_thin: bool = False
     """True if it works on matrices of sensors x sources, and never inverts a larger one."""

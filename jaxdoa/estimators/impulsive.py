@@ -109,10 +109,10 @@ class ImpulsiveData:
         y = whitening[:, None] * self.snapshots
         x = source_posteriors(b, y, noise.weights)
         residual = y - times_parts(b, x.means)
-        errors = residual[0] ** 2 + residual[1] ** 2
+        errors = residual[0] ** 2 + residual[1] ** 2 + (self.floor / noise.levels)[:, None]
         # Folded into the product, the transpose would send it to a kernel eight times slower.
         doubts = lax.optimization_barrier(_pairs(b).T) @ x.covariances
-        energy = errors + doubts + (self.floor / noise.levels)[:, None]
+        energy = errors + doubts
         grouped = energy if self.group == 1 else energy.sum(axis=0, keepdims=True)
         weights = student.expected_weights(noise.dof, grouped, self.group)
 

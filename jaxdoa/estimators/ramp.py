@@ -1,6 +1,7 @@
 """The phase ramp: what blind calibration cannot see, and how the prior settles it.
 
 Multiplying each gain by exp(j 2π x δ) and moving every cosine by -δ leaves the data as they were.
+On a plane δ has two coordinates, and on any array the gains can take up one source's direction.
 A common gain and a common phase are free in the same way. All three are chosen to make the
 sensors' errors small, as a zero-mean prior asks, while trusted sensors keep a gain of 1.
 """
@@ -12,21 +13,24 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import unit_phasor
+from jaxdoa.core.lanes import stored
+from jaxdoa.core.manifold import Directions, Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, unit_phasor
 
 # A phase further out than this is a wiring fault, and says nothing about the ramp.
-OUTLYING_PHASE = np.deg2rad(110)
+OUTLYING_PHASE = float(np.deg2rad(110))
+_TIE_BREAK = 1e-5
 
 
 class Ramp(NamedTuple):
-    """A least-squares line through the phases, as weights on them."""
+    """A least-squares line or plane through the phases, as weights on them."""
 
-    slope: Float[Array, " n"]
+    slope: Float[Array, "*coordinates n"]
     """δ = slope · phases."""
     level: Float[Array, " n"]
-    """The line's height at `pivot` is level · phases."""
-    pivot: Float[Array, ""]
+    """The common phase is level · phases."""
+    arms: Float[Array, "*coordinates n"]
+    """The phases that a δ of 1 adds."""
 
 
 def wrapped(phases: Array) -> Array:
@@ -44,55 +48,68 @@ def is_trusted(trusted: tuple[int, ...], size: int) -> np.ndarray:
     return np.isin(np.arange(size), trusted)
 
 
+def ramp_offsets(manifold: Manifold, directions: Directions) -> Float[Array, "*coordinates n"]:
+    """The x of the ramp. Zeros if no ramp moves all these sources alike, so the data settle it."""
+    offsets = manifold.phase_slopes(directions)[..., 0] / (2 * jnp.pi)
+    return offsets if manifold.is_linear or directions.shape[-1] == 1 else jnp.zeros_like(offsets)
+
+
 def fit_ramp(offsets: Array, weights: Array, trusted: tuple[int, ...]) -> Ramp:
-    """The line passes through one trusted sensor, and is fitted to them alone if there are more."""
-    mask = is_trusted(trusted, len(offsets)).astype(offsets.dtype)
+    """The fit passes through one trusted sensor. If there are more, the rest only break ties."""
+    mask = is_trusted(trusted, len(weights)).astype(weights.dtype)
     anchors = mask if trusted else weights
-    weights = mask if len(trusted) > 1 else weights  # type: ignore[assignment]
     level = anchors / anchors.sum()
-    pivot = (level * offsets).sum()
-    arms = 2 * jnp.pi * (offsets - pivot)
-    spread = (weights * arms**2).sum() + jnp.finfo(offsets.dtype).tiny
-    return Ramp(weights * arms / spread, level, pivot)
+    arms = 2 * jnp.pi * (offsets - (level * offsets).sum(axis=-1, keepdims=True))
+    if len(trusted) > 1:
+        weights = mask + _TIE_BREAK * weights
+    rows = jnp.atleast_2d(arms)
+    spread = (rows[:, None] * rows * weights).sum(axis=-1)
+    inverse, _ = invert(add_diagonal(spread, 1e-7 * diagonal(spread).sum() + 1e-12))
+    slope = (inverse[:, :, None] * rows * weights).sum(axis=1)
+    return Ramp(slope.reshape(arms.shape), level, arms)
 
 
-def remove_ramp(phases: Array, offsets: Array, ramp: Ramp) -> tuple[Array, Array]:
-    """The phases without the line, and the δ that the cosines gain in exchange."""
-    shift = (ramp.slope * phases).sum()
-    line = (ramp.level * phases).sum() + 2 * jnp.pi * (offsets - ramp.pivot) * shift
+def remove_ramp(phases: Array, ramp: Ramp) -> tuple[Array, Float[Array, "*coordinates 1"]]:
+    """The phases without the ramp, and the δ that the directions gain in exchange."""
+    shift = (ramp.slope * phases).sum(axis=-1, keepdims=True)
+    line = (ramp.level * phases).sum() + jnp.atleast_2d(ramp.arms * shift).sum(axis=0)
     return wrapped(phases - line), shift
 
 
 def search_ramp(
-    gains: Complex[Array, " n"], manifold: Manifold, trusted: tuple[int, ...]
-) -> tuple[Float[Array, " n"], Float[Array, ""]]:
-    """As `remove_ramp`, for gains whose ramp may be so steep that their phases wrap."""
-    offsets = manifold.offsets
-    units = unit_phasor(gains)
-    middle = len(manifold.grid) // 2
-    shifts = manifold.grid - manifold.grid[middle]
-    undo = manifold.grid_steering.conj().T * manifold.grid_steering[:, middle]
-    mask = is_trusted(trusted, len(units)).astype(offsets.dtype)
-    references = unit_phasor(undo @ (units * mask if trusted else units))
-    cosines = (undo * units * references.conj()[:, None]).real
+    gains: Complex[Array, " n"],
+    directions: Directions,
+    manifold: Manifold,
+    trusted: tuple[int, ...],
+) -> tuple[Float[Array, " n"], Float[Array, "*coordinates 1"]]:
+    """As `remove_ramp`, roughly, for gains whose ramp may be so steep that their phases wrap.
+
+    It tries every ramp that puts the first source on a grid point.
+    """
+    first, mask = directions[..., :1], is_trusted(trusted, len(gains)).astype(directions.dtype)
+    if not manifold.is_linear and directions.shape[-1] > 1:
+        reference = (unit_phasor(gains) * (mask if trusted else 1)).sum()
+        return jnp.angle(gains * reference.conj()), jnp.zeros_like(first)
+    heard, undo = (
+        stored(unit_phasor(gains) * manifold.steering(first)[:, 0]),
+        adjoint(manifold.grid_steering),
+    )
+    references = unit_phasor(undo @ (heard * mask if trusted else heard))
+    cosines = (undo * heard * references.conj()[:, None]).real
     # Close to phase² / 4, and level beyond 150°. Trusted sensors at odds count for much more.
     costs = ((1 - cosines) * (3 - cosines) * (1 + 30 * mask)).sum(axis=1) / 4
     # Of ramps that fit equally well, as on a sparse lattice, the gentlest is taken.
-    best = jnp.argmin(costs + 1e-3 * len(units) * jnp.abs(shifts))
-    shift = shifts[best]
-    phases = wrapped(jnp.angle(units * references[best].conj()) - 2 * jnp.pi * offsets * shift)
-    ramp = fit_ramp(offsets, inlier_weights(phases), trusted)
-    phases, rest = remove_ramp(phases, offsets, ramp)
-    return phases, shift + rest
+    best = jnp.argmin(costs + 1e-3 * len(gains) * manifold.distances(first, manifold.grid)[0])
+    shift = manifold.wrap(manifold.grid[..., best, None] - first)
+    moved = heard * (manifold.steering(first + shift)[:, 0]).conj()
+    return jnp.angle(moved * (moved * (mask if trusted else 1)).sum().conj()), shift
 
 
 def ramp_variance(
     phases: Array, offsets: Array, weights: Array, trusted: tuple[int, ...]
-) -> Float[Array, ""]:
+) -> Float[Array, "*coordinates"]:
     """The variance of δ, with the spread of the phase errors taken from the fitted ones."""
-    if len(trusted) > 1:
-        return jnp.zeros((), offsets.dtype)
-    slope = fit_ramp(offsets, weights, trusted).slope
-    # The line takes two degrees of freedom; two more give the variance of Student's t.
-    freedom = jnp.maximum(weights.sum() - 4, 0.5)
-    return (weights * phases**2).sum() / freedom * (slope**2 / (weights + 1e-6)).sum()
+    slope = fit_ramp(offsets, weights, trusted).slope * ~is_trusted(trusted, len(phases))
+    # The ramp and the common phase take degrees of freedom; two more give Student's variance.
+    freedom = jnp.maximum(jnp.minimum(3 * weights, 1).sum() - offsets.ndim - 3, 0.5)
+    return (weights * phases**2).sum() / freedom * (slope**2 / (weights + 1e-6)).sum(axis=-1)

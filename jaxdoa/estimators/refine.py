@@ -122,7 +122,7 @@ def refine(
         result = Refined(
             move._replace(variances=move.variances * reading.corrections[1]),
             noise,
-            reading.corrections[0] * jnp.ones_like(move.variances),
+            reading.corrections[0] * jnp.ones_like(move.scene.log_powers),
             plan.length * reading.log_likelihood,
             spectrum,
             ratios.max(),
@@ -144,15 +144,17 @@ def refine(
 
     scene, noise = lax.stop_gradient((scene, noise))
     rest, no = at_rest(scene, plan), jnp.bool_(False)
-    spectrum = history.spectrum[-1] if history else jnp.zeros_like(manifold.grid)
-    nothing = Refined(rest, noise, rest.variances, -jnp.inf * rest.rate, spectrum, rest.rate, no)
+    spectrum = history.spectrum[-1] if history else jnp.zeros(manifold.num_points, rest.rate.dtype)
+    nothing = Refined(
+        rest, noise, jnp.ones_like(scene.log_powers), -jnp.inf * rest.rate, spectrum, rest.rate, no
+    )
     search = _Search(scene, scene, no, nothing, steps_taken, history)
     *_, best, steps, history = iterate(attempt, search, tolerance=0, max_steps=_MAX_ATTEMPTS).state
 
     scene = best.move.scene
     if plan.calibrate:
-        scene = with_gains(scene, scene.gains, manifold, plan.trusted)
-    state = (scene, best.noise, best.move.shares)
+        scene = with_gains(scene, scene.gains, manifold, plan.trusted, best.move.reliability)
+    state = (scene, best.noise, (best.move.shares, best.move.reliability))
     scene, noise, _ = fixed_point(partial(_plain_step, plan), state, data)
     return best._replace(move=best.move._replace(scene=scene), noise=noise), steps, history
 
@@ -167,13 +169,15 @@ def _step(data: Data, plan: Plan, state: tuple[Move, Any, Any]) -> tuple[Any, Ar
     return state, move.decrement + reading.change
 
 
-def _plain_step(plan: Plan, state: tuple[Scene, Any, Array], data: Data) -> Any:
+def _plain_step(plan: Plan, state: tuple[Scene, Any, Any], data: Data) -> Any:
     """A step without memory of the one before."""
-    scene, noise, shares = state
+    scene, noise, (shares, reliability) = state
     (move, noise, _), _ = _step(
-        data, plan, (at_rest(scene, plan)._replace(shares=shares), noise, 0)
+        data,
+        plan,
+        (at_rest(scene, plan)._replace(shares=shares, reliability=reliability), noise, 0),
     )
-    return move.scene, noise, move.shares
+    return move.scene, noise, (move.shares, move.reliability)
 
 
 def splice(before: Any, after: Any, row: Array) -> Any:
@@ -187,8 +191,9 @@ def _survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, 
     """At each grid point, the power left over what is expected, and the power that arrives."""
     q, seen = reading.posterior, (scene.gains * reading.whitening).conj()
     precision = add_diagonal(-q.filter @ adjoint(q.response), 1.0)
-    rounding = 4 * jnp.finfo(seen.dtype).eps * squared(q.response).sum() * squared(seen).sum()
-    expected = jnp.abs(manifold.scan(rescale(precision, seen))) + rounding
+    # Right beside a source almost nothing is expected, and rounding or a last step would stand out.
+    least = 0.02 + 4 * jnp.finfo(seen.dtype).eps * squared(q.response).sum()
+    expected = jnp.abs(manifold.scan(rescale(precision, seen))) + least * squared(seen).sum()
     ratios = jnp.abs(manifold.scan(rescale(reading.leftover, seen))) / expected
     return ratios, ratios / expected
 
@@ -199,7 +204,7 @@ def stands_out(ratio: Array, length: int) -> Array:
 
 
 def _is_lone(directions: Array, manifold: Manifold) -> Array:
-    return (jnp.abs(directions[:, None] - directions) < manifold.beamwidth).sum(axis=1) == 1
+    return (manifold.distances(directions, directions) < manifold.beamwidth).sum(axis=1) == 1
 
 
 def _move_spare(
@@ -210,10 +215,11 @@ def _move_spare(
     `needs` is the ratio that each source's direction would show without it.
     """
     spare = jnp.arange(len(needs)) == jnp.argmin(needs)
+    ratios = ratios * manifold.in_sector(manifold.grid)
     point, surplus = jnp.argmax(ratios), ratios.max()
     log_power = jnp.log(spectrum[point] * (1 - 1 / surplus))
     moved = scene._replace(
-        directions=jnp.where(spare, manifold.grid[point], scene.directions),
+        directions=jnp.where(spare, manifold.grid[..., point, None], scene.directions),
         log_powers=jnp.where(spare, log_power, scene.log_powers),
     )
     return moved, (surplus > (1 + needs.min()) / 2) | stands_out(surplus, plan.length)
@@ -227,7 +233,9 @@ def _split_strongest(scene: Scene, needs: Array, manifold: Manifold) -> tuple[Sc
     spare = jnp.arange(len(needs)) == jnp.argmin(needs)
     strongest = jnp.argmax(jnp.where(spare, -jnp.inf, scene.log_powers))
     pair = spare | (jnp.arange(len(needs)) == strongest)
-    halves = scene.directions[strongest] + jnp.where(spare, 0.3, -0.3) * manifold.beamwidth
+    halves = (
+        scene.directions[..., strongest, None] + jnp.where(spare, 0.3, -0.3) * manifold.beamwidth
+    )
     split = scene._replace(
         directions=jnp.where(pair, halves, scene.directions),
         log_powers=jnp.where(pair, scene.log_powers[strongest] - 0.5, scene.log_powers),

@@ -5,15 +5,17 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex
 
+from jaxdoa.core.charts import Line
+from jaxdoa.core.geometry import plane_wave_phases
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import diagonal, gram, phasor, squared
+from jaxdoa.core.matrices import diagonal, gram, hermitian, phasor, squared
 from jaxdoa.core.peaks import ranks
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
 
 _PROBED_SNAPSHOTS = 4
 _DEAD_POWER_RATIO = 0.06
-_SILENT_POWER_RATIO = 1e-4
+_SILENT_POWER_RATIO = 0.01
 _NOISY_POWER_RATIO = 10.0
 _INVERTED_COSINE = -0.5
 
@@ -33,6 +35,13 @@ def from_snapshots(snapshots: Complex[Array, "n l"], needs_snapshots: bool) -> T
     return Trial(scaled * (1 / rest), covariance * (1 / rest**2), levels, unit * rest)
 
 
+def from_covariance(covariance: Complex[Array, "n n"], length: int) -> Trial:
+    """The snapshots are placeholders, which give their number and are never read."""
+    power = _unit(jnp.abs(diagonal(covariance)).mean() + 0 * jnp.abs(covariance).max())
+    scaled = hermitian(covariance * (1 / power))
+    return Trial(jnp.zeros((0, length), scaled.dtype), scaled, diagonal(scaled), jnp.sqrt(power))
+
+
 def _unit(size: Array) -> Array:
     return jax.lax.stop_gradient(jnp.where(size == 0, 1, size))
 
@@ -41,8 +50,13 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     """Sort the sources, restore the user's units, and mark what went wrong."""
     real, to_power = trial.unit.dtype, trial.unit**2
     directions = manifold.in_sight(fit.directions)
-    status = _status(fit, directions, trial, manifold)
-    valid = fit.valid & (status < Status.FAILED) & jnp.isfinite(directions)
+    angles, elevations = manifold.to_degrees(directions)
+    ramp_variance = jnp.asarray(fit.ramp_variance, real)
+    variances = fit.variances + ramp_variance[..., None]
+    fit = fit._replace(valid=fit.valid & manifold.in_sector(directions))
+    status = _status(fit, angles, _has_alias(directions, variances, manifold), trial)
+    valid = fit.valid & (status < Status.FAILED) & jnp.isfinite(angles)
+    std, elevation_std = manifold.std_in_degrees(directions, variances)
     rank = ranks(jnp.where(valid, fit.powers, -jnp.inf))
 
     def by_source(values: Array, otherwise: float = jnp.nan) -> Array:
@@ -55,19 +69,26 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     def if_solved(values: Array) -> Array:
         return jnp.where(status < Status.FAILED, values, jnp.nan)
 
+    def angles_of(directions: Array) -> Array:
+        return manifold.to_degrees(manifold.in_sight(directions))[0]
+
     gains = jnp.ones(manifold.num_sensors, trial.covariance.dtype)
     gains = gains if fit.gains is None else fit.gains
-    to_origin = trial.unit * phasor(-2 * jnp.pi * manifold.centre * directions)[:, None]
+    to_origin = (
+        trial.unit
+        * phasor(-plane_wave_phases(manifold.centre[None], manifold.vectors(directions))).T
+    )
     history = fit.history and History(
-        angles=by_source(_degrees(manifold.in_sight(fit.history.directions)).T).T,
+        angles=by_source(jax.vmap(angles_of)(fit.history.directions).T).T,
         gains=fit.history.gains,
         noise=fit.history.noise * to_power,
         spectrum=fit.history.spectrum * to_power,
         objective=fit.history.objective,
     )
     return Estimate(
-        angles=by_source(_degrees(directions)),
-        std=by_source(_std_in_degrees(directions, fit.variances + fit.ramp_variance)),
+        angles=by_source(angles),
+        elevations=by_source(elevations),
+        std=by_source(std),
         powers=by_source(fit.powers * to_power),
         valid=jnp.arange(len(valid)) < valid.sum(),
         gains=if_solved(gains),
@@ -75,36 +96,36 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
         faults=jnp.where(status < Status.FAILED, _faults(gains, fit.noise, trial), 0),
         spectrum=if_solved(fit.spectrum * (to_power if spectrum_is_power else 1)),
         grid=None,  # type: ignore[arg-type]  # the same for all trials, so added once
-        ramp_std=if_solved(jnp.sqrt(jnp.asarray(fit.ramp_variance, real))),
+        ramp_std=if_solved(jnp.sqrt(ramp_variance.sum())),
         steps=jnp.asarray(fit.steps, jnp.int32),
         status=status,
         dof=None if fit.dof is None else if_solved(fit.dof),
         waveforms=None if fit.waveforms is None else by_source(fit.waveforms * to_origin),
         weights=None if fit.weights is None else if_solved(fit.weights),
         history=history,
+        elevation_std=by_source(elevation_std) if directions.ndim == 2 else None,
     )
 
 
-def _degrees(cosines: Array) -> Array:
-    return jnp.rad2deg(jnp.arccos(cosines))
+def _has_alias(directions: Array, variances: Array, manifold: Manifold) -> Array | bool:
+    """At half-wave spacing only endfire has one, so the estimate's error counts too."""
+    if not isinstance(manifold, Line):
+        return False
+    reach = jnp.minimum(3 * jnp.sqrt(variances), manifold.beamwidth / 2) + 1e-6
+    aliases = directions + jnp.array([[-1], [1]]) * jnp.minimum(manifold.period, 1e6)
+    sought = True
+    if manifold.sector is not None:
+        angles = manifold.to_degrees(aliases.clip(-1, 1))[0]
+        sought = (angles >= manifold.sector[0]) & (angles <= manifold.sector[1])
+    return ((jnp.abs(aliases) < 1 + reach) & sought).any(axis=0)
 
 
-def _std_in_degrees(cosines: Array, variances: Array) -> Array:
-    """σ / sin θ, which at endfire levels off at the √σ that a cosine's error implies there."""
-    std = jnp.sqrt(variances)
-    radians = std * jax.lax.rsqrt(1 - cosines**2 + std + jnp.finfo(std.dtype).tiny)
-    return jnp.where(radians < jnp.pi, jnp.rad2deg(radians), 180)
-
-
-def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Array:
+def _status(fit: Fit, angles: Array, has_alias: Array | bool, trial: Trial) -> Array:
     levels = trial.levels
-    # At half-wave spacing only endfire has an alias, so the estimate's error counts too.
-    reach = jnp.minimum(3 * jnp.sqrt(fit.variances + fit.ramp_variance), manifold.beamwidth / 2)
-    has_alias = (manifold.period - jnp.abs(directions) < 1 + reach + 1e-6) & fit.valid
     conditions = {
-        Status.ALIASED: has_alias.any(),
+        Status.ALIASED: jnp.any(has_alias & fit.valid),
         Status.MISSING_SOURCES: ~jnp.all(fit.valid),
-        Status.FAILED: (fit.valid & ~jnp.isfinite(directions + fit.powers)).any(),
+        Status.FAILED: (fit.valid & ~jnp.isfinite(angles + fit.powers)).any(),
         Status.NO_SIGNAL: (levels > 0).sum() < 2,
         Status.NOT_FINITE: ~jnp.isfinite(levels.sum() + trial.unit),
     }
@@ -117,10 +138,16 @@ def _status(fit: Fit, directions: Array, trial: Trial, manifold: Manifold) -> Ar
 def _faults(gains: Array, noise: Array, trial: Trial) -> Array:
     levels, response = trial.levels, squared(gains)
     dead = _exceeded_by_most(response / _DEAD_POWER_RATIO, response)
-    dead |= _exceeded_by_most(levels / _SILENT_POWER_RATIO, levels)
+    # The level of a few snapshots can be very low by chance.
+    silent = _SILENT_POWER_RATIO * min(1, trial.num_snapshots / 10) ** 2
+    dead |= _exceeded_by_most(levels / silent, levels)
     inverted = ~dead & (gains.real < _INVERTED_COSINE * jnp.sqrt(response))
-    noisy = _exceeded_by_most(-noise / _NOISY_POWER_RATIO, -noise)
+    # A channel that is merely louder is not noisy, so noise is referred to a gain of 1.
+    noise = noise / jnp.maximum(response, 1)
+    noisy = ~dead & _exceeded_by_most(-noise / _NOISY_POWER_RATIO, -noise)
+    loud = _exceeded_by_most(-response * _DEAD_POWER_RATIO, -response)
     bits = int(Fault.DEAD) * dead + int(Fault.INVERTED) * inverted + int(Fault.NOISY) * noisy
+    bits += int(Fault.LOUD) * loud
     return bits.astype(jnp.int32)
 
 

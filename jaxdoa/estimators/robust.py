@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import apart, gram, squared, together
+from jaxdoa.core.matrices import add_diagonal, apart, gram, squared, together
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.impulsive import (
     SCALE_POOLING,
@@ -25,6 +25,7 @@ from jaxdoa.models import student
 
 _RAW_DOF = 4.0
 _FIRST_DOF = 2.0
+_SILENT_SHARE = 0.1
 
 
 def robust(
@@ -55,6 +56,10 @@ def robust(
     if trusted and not calibrate:
         raise InputError("trusted has no effect on robust unless calibrate=True.")
     raw_weights, levels = _weigh_raw(lax.stop_gradient(y), groups[weigh_by])
+    # With gains of 1, a silent channel would seem to prove that there are no sources. Noise as loud
+    # as the other channels takes that weight from it.
+    typical = jnp.median(levels)
+    silence = jnp.where((levels < _SILENT_SHARE * typical) & (not calibrate), typical, 0)
 
     def first_noise(grid: GridModel) -> StudentNoise:
         """With few snapshots a sensor's noise level is really a weight, so it is moved there."""
@@ -64,8 +69,8 @@ def robust(
         return StudentNoise(pooled / 2, jnp.full_like(common, _FIRST_DOF), raw_weights * moved)
 
     fit, scene, noise = solve_in_stages(
-        ImpulsiveData(apart(y), floor_of(levels), manifold, groups[weigh_by]),
-        gram(jnp.sqrt(raw_weights) * y) / length,
+        ImpulsiveData(apart(y), floor_of(levels) + silence, manifold, groups[weigh_by]),
+        add_diagonal(gram(jnp.sqrt(raw_weights) * y) / length, silence),
         num_sources,
         Plan(length, calibrate, trusted),
         first_noise=first_noise,
@@ -91,9 +96,9 @@ def _weigh_raw(y: Array, group: int) -> tuple[Array, Array]:
     One snapshot gets none: there the grid's noise level for each sensor is the Student-t model.
     """
     power, length = squared(y), y.shape[1]
-    logs = jnp.log(power + 1e-24).mean(axis=1)
+    logs = jnp.log(power + 1e-12).mean(axis=1)
     levels = jnp.exp(
-        (length * logs + 2 * SCALE_POOLING * logs.mean()) / (length + 2 * SCALE_POOLING)
+        (length * logs + 2 * SCALE_POOLING * jnp.median(logs)) / (length + 2 * SCALE_POOLING)
     )
     energy = power / levels[:, None]
     energy = energy if group == 1 else energy.sum(axis=0, keepdims=True)

@@ -1,5 +1,7 @@
 """`sbl`: sparse Bayesian learning for a calibrated array in white noise, finished off the grid."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from jaxdoa.core.geometry import SensorArray
@@ -34,7 +36,8 @@ def sbl(
     )
 
 
+@lru_cache(maxsize=16)
 def count_spacings(array: SensorArray) -> int:
-    """Distinct distances between sensors. Each lets one more uncorrelated source be found."""
-    distances = np.abs(np.subtract.outer(array.offsets, array.offsets))
-    return len(np.unique(distances.round(6))) - 1
+    """Distinct lags between sensors. Each lets one more uncorrelated source be found."""
+    lags = (array.coordinates[:, None] - array.coordinates).reshape(-1, 3)
+    return len(np.unique(lags.round(6) + 0, axis=0)) // 2

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.estimators import ramp
 
@@ -15,12 +16,14 @@ _PHASE_STD = 1.0
 # Log-amplitudes follow Student's t, so that a dead channel costs little more than a weak one.
 _AMPLITUDE_SCALE = 0.2
 _AMPLITUDE_DOF = 4.0
+# About 10 dB down.
+_FAINT_LOG_AMPLITUDE = -1.2
 
 
 class Scene(NamedTuple):
     """The sources and the sensors' errors. Also a gradient by them."""
 
-    directions: Float[Array, " z"]
+    directions: Directions
     log_powers: Float[Array, " z"]
     log_amplitudes: Float[Array, " n"]
     phases: Float[Array, " n"]
@@ -35,10 +38,18 @@ class Scene(NamedTuple):
         return jnp.exp(self.log_amplitudes[:, None] + self.log_powers / 2) * phasor(phases)
 
 
-def prior_precisions(scene: Scene) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+def phase_votes(scene: Scene, reliability: Array | float = 1.0) -> Float[Array, " n"]:
+    """How much each phase says about the ramp, 0 to 1. A dead or inverted channel's says nothing."""
+    audible = jax.nn.sigmoid(8 * (scene.log_amplitudes - _FAINT_LOG_AMPLITUDE))
+    return ramp.inlier_weights(ramp.wrapped(scene.phases)) * audible * reliability + 1e-6
+
+
+def prior_precisions(
+    scene: Scene, reliability: Array | float = 1.0
+) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """The Gaussians on log-amplitudes and phases that touch the prior at this scene."""
     spread = _AMPLITUDE_DOF * _AMPLITUDE_SCALE**2 + scene.log_amplitudes**2
-    return (_AMPLITUDE_DOF + 1) / spread, ramp.inlier_weights(scene.phases) / _PHASE_STD**2
+    return (_AMPLITUDE_DOF + 1) / spread, phase_votes(scene, reliability) / _PHASE_STD**2
 
 
 def log_prior(scene: Scene) -> Float[Array, ""]:
@@ -48,11 +59,14 @@ def log_prior(scene: Scene) -> Float[Array, ""]:
     return -((_AMPLITUDE_DOF + 1) * amplitudes + phases).sum() / 2
 
 
-def settle(scene: Scene, manifold: Manifold, trusted: tuple[int, ...]) -> Scene:
+def settle(
+    scene: Scene, manifold: Manifold, trusted: tuple[int, ...], reliability: Array | float = 1.0
+) -> Scene:
     """Move the ramp, the common phase and the common gain to where the prior wants them."""
     phases = ramp.wrapped(scene.phases)
-    line = ramp.fit_ramp(manifold.offsets, ramp.inlier_weights(phases), trusted)
-    phases, shift = ramp.remove_ramp(phases, manifold.offsets, line)
+    offsets = ramp.ramp_offsets(manifold, scene.directions)
+    line = ramp.fit_ramp(offsets, phase_votes(scene, reliability), trusted)
+    phases, shift = ramp.remove_ramp(phases, line)
     weights = line.level if trusted else prior_precisions(scene)[0]
     level = (weights * scene.log_amplitudes).sum() / weights.sum()
     free = ~ramp.is_trusted(trusted, len(phases))
@@ -61,9 +75,13 @@ def settle(scene: Scene, manifold: Manifold, trusted: tuple[int, ...]) -> Scene:
 
 
 def with_gains(
-    scene: Scene, gains: Complex[Array, " n"], manifold: Manifold, trusted: tuple[int, ...]
+    scene: Scene,
+    gains: Complex[Array, " n"],
+    manifold: Manifold,
+    trusted: tuple[int, ...],
+    reliability: Array | float = 1.0,
 ) -> Scene:
     """The scene's sources heard through `gains`, settled however steep a ramp those hold."""
-    phases, shift = ramp.search_ramp(gains, manifold, trusted)
+    phases, shift = ramp.search_ramp(gains, scene.directions, manifold, trusted)
     moved = Scene(scene.directions + shift, scene.log_powers, jnp.log(squared(gains)) / 2, phases)
-    return settle(moved, manifold, trusted)
+    return settle(moved, manifold, trusted, reliability)

@@ -39,16 +39,16 @@ def gradient(
     response: Complex[Array, "n z"],
     pull: Complex[Array, "n z"],
     source_energy: Float[Array, " z"],
-    slopes: Float[Array, "n z"],
+    slopes: Float[Array, "*coordinates n z"],
 ) -> Scene:
     """The log-likelihood's gradient, from the posterior means of (y - B x) xᴴ and of |x|²."""
     relative = 2 * response.conj() * pull
     by_sensor = relative.sum(axis=1)
-    by_direction = (slopes * relative.imag).sum(axis=0)
+    by_direction = (slopes * relative.imag).sum(axis=-2)
     return Scene(by_direction, source_energy - 1, by_sensor.real, by_sensor.imag)
 
 
-def information(q: Posterior, slopes: Float[Array, "n z"], calibrate: bool) -> Array:
+def information(q: Posterior, slopes: Float[Array, "*coordinates n z"], calibrate: bool) -> Array:
     """One snapshot's Fisher matrix, in the order of `Scene`, without the gains unless `calibrate`.
 
     Changes D₁ and D₂ of B give 2 Re tr(D₁ᴴ C⁻¹ D₂ U + Vᴴ D₁ Vᴴ D₂), where C = B Bᴴ + I,
@@ -56,13 +56,16 @@ def information(q: Posterior, slopes: Float[Array, "n z"], calibrate: bool) -> A
     """
     b, v = q.response, q.filter
     u = add_diagonal(-q.covariance, 1.0)
-    turn = 1j * slopes * b
+    turn = jnp.concatenate(list((1j * slopes * b).reshape(-1, *b.shape)), axis=1)
+    kinds = slopes.ndim
     seen = adjoint(v) @ turn
     changes = jnp.concatenate([turn, b / 2], axis=1)
     filtered = jnp.concatenate([seen, u / 2], axis=1)
     unexplained = jnp.concatenate([turn - b @ seen, v / 2], axis=1)
-    twice = jnp.concatenate([filtered, filtered])
-    sources = 2 * (adjoint(changes) @ unexplained * jnp.tile(u.T, (2, 2)) + twice * twice.T).real
+    tiled = jnp.tile(filtered, (kinds, 1))
+    sources = (
+        2 * (adjoint(changes) @ unexplained * jnp.tile(u.T, (kinds, kinds)) + tiled * tiled.T).real
+    )
     if not calibrate:
         return sources
 
@@ -70,8 +73,8 @@ def information(q: Posterior, slopes: Float[Array, "n z"], calibrate: bool) -> A
     hat = v @ adjoint(b)
     linear = 2 * add_diagonal(-hat, 1.0) * (signal @ adjoint(b)).conj()
     mirrored = 2 * squared(hat)
-    direct = 2 * unexplained * jnp.tile(signal.conj(), 2)
-    indirect = 2 * (b @ filtered) * jnp.tile(v.conj(), 2)
+    direct = 2 * unexplained * jnp.tile(signal.conj(), kinds)
+    indirect = 2 * (b @ filtered) * jnp.tile(v.conj(), kinds)
     by_amplitude, by_phase = (direct + indirect).real, (direct - indirect).imag
     return jnp.block(
         [

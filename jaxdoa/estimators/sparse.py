@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.loop import Run, iterate
-from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import (
     add_diagonal,
     complex_diagonal,
@@ -22,7 +22,7 @@ from jaxdoa.core.matrices import (
     squared,
     unit_phasor,
 )
-from jaxdoa.core.peaks import highest_peaks, neighbours
+from jaxdoa.core.peaks import around, highest_peaks, steps_around
 from jaxdoa.estimators.contract import Step
 from jaxdoa.estimators.noise import Pooling, floor_of, geometric_mean, reestimate_noise
 
@@ -64,23 +64,18 @@ def evidence(
 
 
 class GridSources(NamedTuple):
-    directions: Float[Array, " z"]
+    directions: Directions
     powers: Float[Array, " z"]
     found: Bool[Array, " z"]
 
 
 def grid_sources(powers: Float[Array, " k"], manifold: Manifold, count: int) -> GridSources:
     """The strongest peaks. A source between grid points shares its power with the neighbours."""
-    before, after = neighbours(powers, manifold, 0.0)
-    mass = before + powers + after
+    beside = around(powers, manifold, 0.0)
+    mass = sum(beside, powers)
     peaks = highest_peaks(powers, manifold, count, rank=mass)
-    if manifold.wraps:
-        pull = (after - before) * (manifold.grid[1] - manifold.grid[0])
-    else:
-        behind, ahead = neighbours(manifold.grid, manifold, 0.0)
-        pull = before * (behind - manifold.grid) + after * (ahead - manifold.grid)
-    centres = manifold.grid + pull / mass
-    return GridSources(centres[peaks.index], mass[peaks.index], peaks.found)
+    centres = manifold.grid + (beside * steps_around(manifold)).sum(axis=-2) / mass
+    return GridSources(centres[..., peaks.index], mass[peaks.index], peaks.found)
 
 
 class GridModel(NamedTuple):

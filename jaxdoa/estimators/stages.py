@@ -11,14 +11,14 @@ from jax import Array, lax
 from jaxdoa.core.loop import choose
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import squared
-from jaxdoa.core.peaks import line_spectrum, shifted
+from jaxdoa.core.peaks import line_spectrum, shifted, steps_around
 from jaxdoa.core.result import Status
 from jaxdoa.estimators import ramp
 from jaxdoa.estimators.contract import Fit, Step
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import Pooling
 from jaxdoa.estimators.refine import Data, refine, splice, stands_out
-from jaxdoa.estimators.scene import Scene, with_gains
+from jaxdoa.estimators.scene import Scene, phase_votes, with_gains
 from jaxdoa.estimators.sparse import GridModel, fit_grid, grid_sources
 
 _GRID_STEPS = 12
@@ -59,7 +59,7 @@ def solve_in_stages(
     coarse = _read_grid(grid.state, manifold, num_sources, plan)
     rival = plan.length * grid.state.log_likelihood if gaussian else -jnp.inf
     # What the grid's spare powers may gain by following the noise.
-    margin = manifold.num_sensors + 1 / manifold.beamwidth + 10
+    margin = manifold.num_sensors + manifold.beamwidth**-manifold.grid.ndim + 10
     best, steps, rows = refine(
         data,
         coarse.scene._replace(log_powers=coarse.scene.log_powers - jnp.log(coarse.share)),
@@ -90,8 +90,9 @@ def solve_in_stages(
             (scene, noise.levels, variances, spectrum, converged),
         )
         noise = noise._replace(levels=levels)
-        weights = ramp.inlier_weights(scene.phases) * best.move.shares
-        ramp_variance = ramp.ramp_variance(scene.phases, manifold.offsets, weights, plan.trusted)
+        weights = phase_votes(scene, best.move.reliability)
+        offsets = ramp.ramp_offsets(manifold, scene.directions)
+        ramp_variance = ramp.ramp_variance(scene.phases, offsets, weights, plan.trusted)
 
     powers = jnp.exp(scene.log_powers) * best.power_corrections
     lines = line_spectrum(scene.directions, powers, manifold)
@@ -131,7 +132,9 @@ class _Coarse(NamedTuple):
 
 def _read_grid(grid: GridModel, manifold: Manifold, count: int, plan: Plan) -> _Coarse:
     peaks, zeros = grid_sources(grid.powers, manifold, count), jnp.zeros_like(grid.noise)
-    beside = peaks.directions[0] + 0.3 * manifold.beamwidth * jnp.arange(count, dtype=zeros.dtype)
+    beside = peaks.directions[..., :1] + 0.3 * manifold.beamwidth * jnp.arange(
+        count, dtype=zeros.dtype
+    )
     powers = jnp.where(peaks.found, peaks.powers, peaks.powers[0])
     raw = scene = Scene(
         jnp.where(peaks.found, peaks.directions, beside), jnp.log(powers), zeros, zeros
@@ -140,10 +143,11 @@ def _read_grid(grid: GridModel, manifold: Manifold, count: int, plan: Plan) -> _
         scene = with_gains(raw, grid.gains, manifold, plan.trusted)
 
     # Settling the gains moved and scaled the sources, and the spectrum must follow.
-    shift, scale = scene.directions[0] - raw.directions[0], scene.log_powers[0] - raw.log_powers[0]
-    spectrum = jnp.exp(scale) * shifted(grid.powers, shift, manifold)
+    spectrum = jnp.exp(scene.log_powers[0] - raw.log_powers[0]) * grid.powers
+    if manifold.neighbours is None:
+        spectrum = shifted(spectrum, scene.directions[0] - raw.directions[0], manifold)
     # Each source's bound were it alone, plus the error of rounding to the grid.
     signal = squared(scene.response(manifold)) / grid.output_noise[:, None]
-    information = 2 * plan.length * (manifold.phase_slopes(scene.directions) ** 2 * signal).sum(0)
-    variances = 1 / information + jnp.abs(jnp.diff(manifold.grid)).max() ** 2 / 12
+    information = 2 * plan.length * (manifold.phase_slopes(scene.directions) ** 2 * signal).sum(-2)
+    variances = 1 / information + jnp.abs(steps_around(manifold)).mean() ** 2 / 12
     return _Coarse(scene, variances, spectrum, powers.sum() / grid.powers.sum(), peaks.found.all())

@@ -8,10 +8,10 @@ from jaxdoa.estimators.published.selfcal_grid import selfcal_grid
 from jaxdoa.estimators.published.white_noise import asbl, sbac
 
 METHODS: dict[str, Method] = {
-    "selfcal-grid": Method(selfcal_grid, DEGREES),
-    "robust-grid": Method(robust_grid, DEGREES, needs_snapshots=True),
-    "wf-music": Method(wf_music, DEGREES, spectrum_is_power=False),
-    "asbl": Method(asbl, DEGREES),
-    "eg-sbl": Method(eg_sbl, DEGREES),
-    "sbac": Method(sbac, DEGREES),
+    "selfcal-grid": Method(selfcal_grid, DEGREES, needs_line=True),
+    "robust-grid": Method(robust_grid, DEGREES, needs_line=True, needs_snapshots=True),
+    "wf-music": Method(wf_music, DEGREES, needs_line=True, spectrum_is_power=False),
+    "asbl": Method(asbl, DEGREES, needs_line=True),
+    "eg-sbl": Method(eg_sbl, DEGREES, needs_line=True),
+    "sbac": Method(sbac, DEGREES, needs_line=True),
 }

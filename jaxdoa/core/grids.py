@@ -1,0 +1,203 @@
+"""Builds the manifold for an array and a search: its chart, its grid and its tables."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxdoa.core.charts import Circle, Line, Plane, Sphere
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.manifold import Manifold
+
+MAX_GRID_POINTS = 65536
+_FEWEST_POINTS = 48
+_LARGEST_TABLE = 2**22
+# Below this many sensors, multiplying by the whole table is faster than merging its equal rows.
+_FEWEST_SENSORS_TO_MERGE = 18
+# With two coordinates a grid is this much coarser along each, and Newton's method does the rest.
+_COARSENING = 3
+_WIDEST_STEP = 0.1
+# An array thinner than this, in wavelengths, is treated as flat.
+_FLAT = 0.05
+
+
+class Search(NamedTuple):
+    """Where sources are sought. See `estimate` for each field."""
+
+    grid: int | tuple[float, ...] = 8
+    elevation: bool | float = False
+    sector: tuple[float, float] | None = None
+    slowness: bool = False
+
+
+class _Layout(NamedTuple):
+    chart: type[Manifold]
+    places: np.ndarray
+    frame: Any
+    grid: np.ndarray
+    vectors: np.ndarray
+    """Of the grid, as `Manifold.vectors` gives them."""
+    period: float = np.inf
+    wraps: bool = False
+    neighbours: np.ndarray | None = None
+
+
+class Prepared(NamedTuple):
+    """A manifold, and its grid's angles and elevations in degrees."""
+
+    manifold: Manifold
+    angles: jax.Array
+    elevations: jax.Array | None
+
+
+def build_manifold(array: SensorArray, search: Search, dtype: Any) -> Manifold:
+    """The manifold, on the device."""
+    return prepare_search(array, search, dtype).manifold
+
+
+@lru_cache(maxsize=16)
+def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
+    """Kept for the next call, which with one small trial costs less than this does."""
+    if array.is_traced:
+        raise InputError("Estimators need fixed positions: make the SensorArray outside jit.")
+    layout, real = _lay_out(array, search), np.finfo(dtype).dtype
+    centre = layout.places.mean(axis=0)
+    offsets = layout.places - centre
+    columns, vectors = offsets.reshape(len(array), -1), np.atleast_2d(layout.vectors)
+    table, lag_of_pair = _lag_table(columns, vectors)
+    beamwidth = 1 / array.aperture if array.is_line else min(1 / array.aperture, 1.5)
+    numbers = {
+        "offsets": offsets,
+        "centre": centre,
+        "frame": layout.frame,
+        "beamwidth": beamwidth,
+        "period": layout.period,
+        "sector": search.sector,
+        "grid": layout.grid,
+        "table": table,
+        "table_transposed": None if table is None else table.T,
+    }
+    fields: Any = {k: x if x is None else np.array(x, real, order="C") for k, x in numbers.items()}
+    manifold = layout.chart(
+        **fields,
+        grid_steering=np.exp(2j * np.pi * columns @ vectors).astype(dtype),
+        neighbours=layout.neighbours,  # type: ignore[arg-type]
+        lag_of_pair=lag_of_pair,
+        order=np.argsort(offsets).astype(np.int32) if array.is_line else None,  # type: ignore[arg-type]
+        wraps=layout.wraps,
+        is_uniform=array.is_uniform,
+        is_symmetric=array.is_symmetric,
+    )
+    with jax.ensure_compile_time_eval():
+        manifold = jax.device_put(manifold)
+        angles, elevations = _grid_in_degrees(manifold)
+    return Prepared(manifold, angles, elevations if layout.grid.ndim == 2 else None)
+
+
+@jax.jit
+def _grid_in_degrees(manifold: Manifold) -> tuple[jax.Array, jax.Array]:
+    return manifold.to_degrees(manifold.grid)
+
+
+def _lay_out(array: SensorArray, search: Search) -> _Layout:
+    if array.is_line:
+        return _line(array, search)
+    if search.elevation is not True and not search.slowness:
+        return _circle(array, search)
+    assert isinstance(search.grid, int)
+    step = min(_COARSENING / (search.grid * array.aperture), _WIDEST_STEP)
+    centred = array.coordinates - array.coordinates.mean(axis=0)
+    frame = np.linalg.svd(centred * [1, 1, not search.slowness], full_matrices=False)[2]
+    frame[2] *= np.sign(next(x for x in frame[2, [2, 0, 1]] if abs(x) > 1e-3))
+    is_flat = len(array.principal_axes) == 2 or np.ptp(centred @ frame[2]) < _FLAT * min(
+        1, array.aperture
+    )
+    return _plane(array, frame, step) if is_flat or search.slowness else _sphere(array, step)
+
+
+def _line(array: SensorArray, search: Search) -> _Layout:
+    period = 1 / array.pitch if array.pitch and array.pitch > 0.5 - 1e-9 else np.inf
+    if not isinstance(search.grid, int):
+        cosines = np.cos(np.deg2rad(search.grid))
+        _checked_size(len(cosines), array)
+        return _Layout(Line, array.offsets, cosines[[0, -1]].mean(), cosines, cosines, period)
+    reach, wraps = min(1.0, period / 2), bool(np.isfinite(period))
+    wanted = np.cos(np.deg2rad(search.sector or (0, 180))).mean()
+    middle = np.clip(wanted, reach - 1, 1 - reach)
+    size = _checked_size(2 * reach * array.aperture * search.grid, array)
+    cosines = middle + np.linspace(reach, -reach, size + (not wraps), endpoint=not wraps)
+    return _Layout(Line, array.offsets, middle, cosines, cosines, period, wraps)
+
+
+def _circle(array: SensorArray, search: Search) -> _Layout:
+    if wraps := isinstance(search.grid, int):
+        size = _checked_size(max(2 * np.pi * array.aperture * search.grid, 72), array)  # type: ignore[operator]
+        azimuths = np.linspace(0, 2 * np.pi, size, endpoint=False)
+    else:
+        azimuths = np.deg2rad(search.grid)
+        _checked_size(len(azimuths), array)
+    elevation = np.deg2rad(float(search.elevation))
+    vectors = _unit_vectors(azimuths, np.full_like(azimuths, elevation))
+    return _Layout(Circle, array.coordinates, elevation, azimuths, vectors, 2 * np.pi, wraps)
+
+
+def _plane(array: SensorArray, frame: np.ndarray, step: float) -> _Layout:
+    _checked_size(np.pi / step**2, array)
+    half = int(np.ceil(1 / step))
+    points = (np.indices((2 * half + 1,) * 2).reshape(2, -1) - half) / half
+    points = points[:, np.hypot(*points) <= 1 + 1e-9]
+    places = array.coordinates @ frame[:2].T
+    return _Layout(Plane, places, frame, points, points, neighbours=_neighbours(points, step))
+
+
+def _sphere(array: SensorArray, step: float) -> _Layout:
+    """A Fibonacci spiral, which covers the sphere evenly."""
+    size = _checked_size(4 * np.pi / step**2, array)
+    turns = np.arange(size) + 0.5
+    points = np.stack([np.pi * (1 + 5**0.5) * turns % (2 * np.pi), np.arcsin(1 - 2 * turns / size)])
+    vectors = _unit_vectors(*points)
+    neighbours = _neighbours(vectors, step)
+    return _Layout(Sphere, array.coordinates, 0.0, points, vectors, 2 * np.pi, False, neighbours)
+
+
+def _unit_vectors(azimuths: np.ndarray, elevations: np.ndarray) -> np.ndarray:
+    """In float64, which JAX may have off."""
+    flat = np.cos(elevations) * np.exp(1j * azimuths)
+    return np.stack([flat.real, flat.imag, np.sin(elevations)])
+
+
+def _neighbours(points: np.ndarray, step: float) -> np.ndarray:
+    from scipy.spatial import KDTree
+
+    size = points.shape[1]
+    nearest = KDTree(points.T).query(points.T, range(2, 10), distance_upper_bound=1.6 * step)[1].T
+    return np.where(nearest < size, nearest, np.arange(size)).astype(np.int32)
+
+
+def _checked_size(points: float, array: SensorArray) -> int:
+    if points > MAX_GRID_POINTS:
+        raise InputError(
+            f"The grid would need {points:.0f} points, and the limit is {MAX_GRID_POINTS}. The "
+            f"aperture is {array.aperture:.4g} wavelengths: are positions and wavelength in the "
+            "same unit?"
+        )
+    return max(_FEWEST_POINTS, int(np.ceil(points - 1e-6)))
+
+
+def _lag_table(offsets: np.ndarray, vectors: np.ndarray) -> tuple[Any, Any]:
+    size, points = len(offsets), vectors.shape[1]
+    if (2 * size - 1) * points > _LARGEST_TABLE:
+        return None, None
+    lags, lag_of_pair = (offsets[:, None] - offsets).reshape(size * size, -1), None
+    if size >= _FEWEST_SENSORS_TO_MERGE:
+        _, first, rows = np.unique(
+            lags.round(9) + 0, axis=0, return_index=True, return_inverse=True
+        )
+        if 2 * len(first) < len(lags):
+            lags, lag_of_pair = lags[first], rows.reshape(size, size).astype(np.int32)
+    if len(lags) * points > _LARGEST_TABLE:
+        return None, None
+    phases = 2 * np.pi * lags @ vectors
+    return np.cos(phases) + np.sin(phases), lag_of_pair
