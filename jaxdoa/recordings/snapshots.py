@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Bool, Complex
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
@@ -13,7 +13,7 @@ from jaxdoa.recordings.recording import BLOCK_ELEMENTS, Recording, checked_posit
 MAX_SNAPSHOT_ELEMENTS = 2**25
 _MAX_FRAME_ELEMENTS = 2**23
 # Enough bins for sharp band edges, and no more, so that an impulse spoils few snapshots.
-_BINS_WANTED = 12
+BINS_WANTED = 12
 # The width of the Hann window's main lobe.
 _FEWEST_BINS = 4
 
@@ -36,6 +36,18 @@ class Narrowband(NamedTuple):
     warnings: tuple[str, ...]
 
 
+class Frames(NamedTuple):
+    """Spectra whose mean power is the samples' mean square within their bins."""
+
+    spectra: Complex[np.ndarray, "n frames bins"]
+    detuned: Complex[np.ndarray, "n frames bins"]
+    """The same, with each frequency weighted by its distance in hertz from the band's middle."""
+    kept: Bool[np.ndarray, "frames bins"]
+    """Which of them are to be snapshots."""
+    dc_power: float
+    """Of the constant that was taken out."""
+
+
 def narrowband(
     recording: Recording,
     positions: Any,
@@ -54,21 +66,20 @@ def narrowband(
         keep_dc: Keep the samples' mean, for a source at exactly the carrier.
     """
     speed = checked_positive(speed, "The speed")
-    sensors = SensorArray(positions)
-    if len(sensors) != recording.num_channels:
-        raise InputError(
-            f"There are {len(sensors)} positions, but {recording.num_channels} channels. Samples "
-            "have shape (channels, samples)."
-        )
-    size, bins = _frame_and_bins(recording, *recording.baseband(band))
+    sensors = checked_sensors(recording, positions)
+    low, high = checked_band(recording, band)
+    wanted = 2 * BINS_WANTED * recording.sample_rate / (high - low)
+    size = 2 ** int(np.log2(min(wanted, longest_frame(recording, 3))))
+    bins = bins_of(recording, size, low, high)
     step = recording.sample_rate / size
     low, high = (recording.carrier or 0) + step * (bins[[0, -1]] + [-0.5, 0.5])
 
     blocks, sums, dc_energy = [], np.zeros((3, len(sensors), len(sensors)), complex), 0.0
-    for block, detuned, dc_power in _transform(recording, size, bins, keep_dc):
+    for frames in transform(recording, size, bins, keep_dc):
+        block, detuned = frames.spectra[:, frames.kept], frames.detuned[:, frames.kept]
         blocks.append(block.astype(np.complex64))
         sums += [x @ y.conj().T for x, y in ((block, block), (detuned, block), (detuned, detuned))]
-        dc_energy += dc_power * block.shape[1]
+        dc_energy += frames.dc_power * block.shape[1]
     snapshots = np.concatenate(blocks, axis=1)
     covariance, moment, second_moment = sums / snapshots.shape[1]
     levels = covariance.diagonal().real
@@ -101,7 +112,20 @@ def narrowband(
     )
 
 
-def _frame_and_bins(recording: Recording, low: float, high: float) -> tuple[int, np.ndarray]:
+def checked_sensors(recording: Recording, positions: Any) -> SensorArray:
+    """The positions, if there is one for each channel."""
+    sensors = SensorArray(positions)
+    if len(sensors) != recording.num_channels:
+        raise InputError(
+            f"There are {len(sensors)} positions, but {recording.num_channels} channels. Samples "
+            "have shape (channels, samples)."
+        )
+    return sensors
+
+
+def checked_band(recording: Recording, band: tuple[float, float]) -> tuple[float, float]:
+    """The band's edges as frequencies of the samples, if one estimate can hold its snapshots."""
+    low, high = recording.baseband(band)
     recording.require_a_spectrum()
     per_second = (high - low) * recording.num_channels
     if per_second * recording.duration > MAX_SNAPSHOT_ELEMENTS:
@@ -109,9 +133,17 @@ def _frame_and_bins(recording: Recording, low: float, high: float) -> tuple[int,
             f"{recording.duration:g} s of this band is too much for one estimate. Narrow the band, "
             f"or give a --duration of at most {MAX_SNAPSHOT_ELEMENTS / per_second:.3g} s."
         )
-    wanted = 2 * _BINS_WANTED * recording.sample_rate / (high - low)
-    longest = min(recording.num_samples / 2, _MAX_FRAME_ELEMENTS / recording.num_channels)
-    size = 2 ** int(np.log2(min(wanted, longest)))
+    return low, high
+
+
+def longest_frame(recording: Recording, num_frames: int) -> float:
+    """In samples, if the recording is to hold this many frames."""
+    fitting = 2 * recording.num_samples / (num_frames + 1)
+    return min(fitting, _MAX_FRAME_ELEMENTS / recording.num_channels)
+
+
+def bins_of(recording: Recording, size: int, low: float, high: float) -> np.ndarray:
+    """The bins, in frames of `size` samples, that cover these frequencies of the samples."""
     low, high = np.array([low, high]) * size / recording.sample_rate
     count = max(round(high - low), _FEWEST_BINS)
     bins = round((low + high - count + 1) / 2) + np.arange(count)
@@ -120,12 +152,8 @@ def _frame_and_bins(recording: Recording, low: float, high: float) -> tuple[int,
     return size, bins[(bins >= lowest) & (bins < size // 2)]
 
 
-def _transform(
-    recording: Recording, size: int, bins: np.ndarray, keep_dc: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
-    """Blocks of snapshots, their detuned twins, and the power of the constant taken out.
-
-    In a twin, each frequency is weighted by its distance in hertz from the middle of the band.
+def transform(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) -> Iterator[Frames]:
+    """The recording's frames, a block at a time.
 
     Hann frames that overlap by half hold everything twice. Taking even bins from even frames and
     odd from odd keeps it once, so that a method's count of snapshots is a count of evidence.
@@ -155,7 +183,7 @@ def _transform(
         detuned = windowed * (bins - bins.mean()) + (below - above) / 4
         detuned *= recording.sample_rate / size
         kept = (numbers[:, None] + bins) % 2 == 0
-        yield scale * windowed[:, kept], scale * detuned[:, kept], dc_power
+        yield Frames(scale * windowed, scale * detuned, kept, dc_power)
 
 
 def _require_finite(recording: Recording, samples: np.ndarray, first: int) -> None:

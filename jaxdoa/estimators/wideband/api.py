@@ -1,0 +1,168 @@
+"""`estimate_wideband`: one call for every wide-band method and any batch."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxdoa.core.errors import unknown_name
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.manifold import Directions, Manifold
+from jaxdoa.core.matrices import phasor, squared
+from jaxdoa.core.peaks import ranks
+from jaxdoa.core.result import Estimate, Status
+from jaxdoa.estimators import checks
+from jaxdoa.estimators.api import in_precision, with_speeds
+from jaxdoa.estimators.contract import Method
+from jaxdoa.estimators.report import from_snapshots, report
+from jaxdoa.estimators.wideband import inputs, scans, solvers
+from jaxdoa.estimators.wideband.contract import Band, BandFit, bin_manifolds
+
+METHODS: dict[str, Method] = {
+    "selfcal": Method(solvers.selfcal, grid=6),  # type: ignore[arg-type]
+    "robust": Method(solvers.robust, grid=6, needs_snapshots=True),  # type: ignore[arg-type]
+    "music": Method(scans.music, spectrum_is_power=False),  # type: ignore[arg-type]
+    "cbf": Method(scans.cbf),  # type: ignore[arg-type]
+    "srp-phat": Method(scans.srp_phat, needs_snapshots=True, spectrum_is_power=False),  # type: ignore[arg-type]
+}
+# A grating lobe that keeps this share of a source's power over its band is an alias.
+_ALIAS_HEIGHT = 0.9
+
+
+class _Program(NamedTuple):
+    """All that is compiled in."""
+
+    method: Method
+    options: tuple[tuple[str, Any], ...]
+    slowness: bool
+
+
+def estimate_wideband(
+    snapshots: Any,
+    array: SensorArray,
+    frequencies: Any,
+    speed: float,
+    method: str = "selfcal",
+    num_sources: int | None = None,
+    *,
+    start: Any = None,
+    grid: Any = None,
+    elevation: bool | float = False,
+    sector: Any = None,
+    slowness: bool = False,
+    dtype: Any = "complex64",
+    **options: Any,
+) -> Estimate:
+    """Find directions that all the bins share, and each sensor's gain, phase and delay.
+
+    A sensor's response at frequency f is gain * exp(-2j π (f - mean of `frequencies`) delay).
+
+    Args:
+        snapshots: Complex, of shape (..., bins, sensors, snapshots). Leading axes are a batch.
+        array: The sensors' positions, in metres. Its wavelength is not used.
+        frequencies: Of the bins, in Hz.
+        speed: Of the waves, in metres a second.
+        method: "selfcal", "robust", "music", "cbf" or "srp-phat".
+        num_sources: How many sources to report.
+        start: An earlier `Estimate`, or some angles, where `selfcal` and `robust` look first.
+        options: For those two, `calibrate`, `trusted`, `tolerance` and `max_steps`. The other
+            keywords are those of `estimate`.
+    """
+    chosen = find_wideband_method(method)
+    snapshots = checks.checked_snapshots(snapshots, array)
+    hertz = inputs.checked_frequencies(frequencies, snapshots.shape)
+    top = inputs.at_frequency(array, hertz.max(), speed)
+    count = checks.checked_count(num_sources, method, chosen, top)
+    static, traced = checks.split_options(options, method, chosen, top)
+    grid = chosen.grid if grid is None else grid
+    search = checks.checked_search(top, grid, elevation, sector, slowness)
+    starts = inputs.start_angles(start, snapshots.shape[:-3], count)
+    program, dtype = _Program(chosen, static, search.slowness), checks.checked_dtype(dtype)
+    spacing = (top.pitch or 0.0) * hertz.mean() / hertz.max()
+
+    def run() -> Estimate:
+        manifold, angles, elevations = inputs.prepare_band_search(top, search, dtype)
+        found = _estimate(program, manifold, traced, hertz, spacing, snapshots, starts)
+        return found._replace(grid=angles, grid_elevations=elevations)
+
+    return in_precision(run, dtype, snapshots)
+
+
+def find_wideband_method(name: str) -> Method:
+    """The wide-band method of this name."""
+    if not isinstance(name, str) or name not in METHODS:
+        raise unknown_name("wide-band method", name, METHODS)
+    return METHODS[name]
+
+
+@partial(jax.jit, static_argnums=0)
+def _estimate(
+    program: _Program,
+    manifold: Manifold,
+    traced: dict[str, Any],
+    hertz: Array,
+    spacing: Array,
+    snapshots: Array,
+    starts: Array,
+) -> Estimate:
+    method, real, batch = program.method, manifold.grid.dtype, snapshots.shape[:-3]
+    options = dict(program.options) | {key: jnp.asarray(x, real) for key, x in traced.items()}
+    hertz, count = hertz.astype(real), starts.shape[-1]
+    manifolds, relative = bin_manifolds(manifold, hertz / hertz.max()), hertz / hertz.mean()
+    prepare = partial(from_snapshots, needs_snapshots=method.needs_snapshots)
+
+    def solve(given: tuple[Array, Array]) -> Estimate:
+        trials = jax.vmap(prepare)(given[0].astype(manifold.grid_steering.dtype))
+        units = jnp.where(trials.levels.sum(axis=1) == 0, 0, trials.unit)
+        unit = jnp.where(units.max() == 0, 1, units.max())
+        start = _nearest_points(given[1].astype(real), manifold)
+        band = Band(trials, manifolds, relative, (units / unit) ** 2, start)
+        result: Any = method.solve(band, manifold, count, **options)
+        aliased = int(Status.ALIASED) * _has_alias(result, band, manifold, spacing)
+        fit = result.fit._replace(status=jnp.maximum(result.fit.status, aliased))
+        total = trials._replace(levels=band.loudness @ trials.levels, unit=unit)
+        found = report(fit, total, manifold, method.spectrum_is_power)
+
+        valid = fit.valid & manifold.in_sector(fit.directions)
+        order = jnp.argsort(ranks(jnp.where(valid, fit.powers, -jnp.inf)))
+        bin_powers = unit**2 * result.bin_powers.T[order]
+        delays = result.lags / (2 * jnp.pi * hertz.mean())
+        found = found._replace(
+            delays=jnp.where(found.status < Status.FAILED, delays, jnp.nan),
+            bin_powers=jnp.where(found.valid[:, None], bin_powers, jnp.nan),
+        )
+        return with_speeds(found) if program.slowness else found
+
+    # A GPU would otherwise multiply float32 with a 10-bit mantissa.
+    with jax.default_matmul_precision("highest"):
+        if not batch:
+            return solve((snapshots, starts))
+        trials = snapshots.reshape(-1, *snapshots.shape[-3:]), starts.reshape(-1, 2, count)
+        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), lax.map(solve, trials))
+
+
+def _nearest_points(degrees: Array, manifold: Manifold) -> Directions:
+    """Without an elevation, a search of two coordinates has nowhere to start."""
+    used = manifold.grid.ndim
+    points = jnp.stack(manifold.to_degrees(manifold.grid))[:used]
+    gaps = (((degrees[:used, :, None] - points[:, None] + 180) % 360 - 180) ** 2).sum(axis=0)
+    return jnp.where(jnp.isnan(gaps[:, 0]), jnp.nan, manifold.grid[..., jnp.argmin(gaps, axis=1)])
+
+
+def _has_alias(result: BandFit, band: Band, manifold: Manifold, spacing: Array) -> Array | bool:
+    """Whether a source on a line is too narrow in frequency to be told from a grating lobe.
+
+    `spacing` is the line's pitch in wavelengths at the reference, or 0 if it has none.
+    """
+    if manifold.offsets.ndim > 1:
+        return False
+    shares = result.bin_powers / result.bin_powers.sum(axis=0)
+    periods = 1 / jnp.maximum(spacing * (band.relative @ shares), 0.1)
+    phases = jax.vmap(lambda x: x.phases(periods))(band.manifolds)
+    heights = (shares * squared(phasor(phases).mean(axis=1))).sum(axis=0)
+    aliases = result.fit.directions + np.array([[-1], [1]], np.float32) * periods
+    in_sight = (jnp.abs(aliases) < 1) & manifold.in_sector(aliases)
+    return (in_sight & (heights > _ALIAS_HEIGHT)).any()

@@ -1,0 +1,139 @@
+"""`cbf`, `srp-phat` and `music` over a band: a spectrum for each bin, summed."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.lanes import vmap_last
+from jaxdoa.core.loop import iterate
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, gram, invert, unit_phasor
+from jaxdoa.core.peaks import highest_peaks, vertices
+from jaxdoa.estimators.contract import Fit
+from jaxdoa.estimators.scoring import information, posterior
+from jaxdoa.estimators.standard.subspace import rounding_level, signal_subspace
+from jaxdoa.estimators.wideband.contract import Band, BandFit, over_grids
+
+# In beamwidths.
+_LAST_STEP = 1e-3
+_LONGEST_STEP = 1 / 8
+_MAX_STEPS = 8
+# Bins without a source have no subspace to converge to, and would hold up all the others.
+_SUBSPACE_SLACK = 400
+
+
+def cbf(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
+    """The highest peaks of the power in a delay-and-sum beam."""
+    return _steer(
+        band, manifold, num_sources, band.loudness[:, None, None] * band.trials.covariance
+    )
+
+
+def srp_phat(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
+    """`cbf` on the snapshots' phases alone, so that every bin and snapshot counts the same."""
+    bins, _, length = band.trials.snapshots.shape
+    coherences = jax.vmap(gram)(unit_phasor(band.trials.snapshots)) / (bins * length)
+    return _steer(band, manifold, num_sources, coherences)
+
+
+def music(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
+    """The highest peaks of the bins' MUSIC spectra, each scaled to a highest value of 1."""
+    size, length = manifold.num_sensors, band.num_snapshots / _SUBSPACE_SLACK
+
+    def projector(covariance: Array) -> Array:
+        basis = signal_subspace(covariance, num_sources, length).basis  # type: ignore[arg-type]
+        # A bin of zeros has a flat spectrum. The floor is for one without noise.
+        return add_diagonal(-basis @ adjoint(basis), 1 + 8 * jnp.finfo(basis.dtype).eps)
+
+    projectors = _in_lanes(projector, band.trials.covariance)
+    floor = size * jnp.finfo(projectors.dtype).eps
+    nulls = jnp.maximum(_scan(band, projectors), floor)
+    deepest = nulls.min(axis=1, keepdims=True)
+    spectrum = (deepest / nulls).mean(axis=0)
+    peaks = highest_peaks(spectrum, manifold, num_sources)
+    starts = vertices(-1 / spectrum, manifold, peaks.index)
+    # Held at the grid's values, because off it one bin's spectrum can rise far above the others.
+    weights = deepest / nulls[:, peaks.index] ** 2
+    directions = _polish(band, manifold, projectors, weights, starts)
+    return _describe(band, directions, peaks.found, spectrum)
+
+
+def _steer(
+    band: Band, manifold: Manifold, count: int, matrices: Complex[Array, "b n n"]
+) -> BandFit:
+    spectrum = _scan(band, matrices).sum(axis=0).clip(0) / manifold.num_sensors**2
+    peaks = highest_peaks(spectrum, manifold, count)
+    starts = vertices(spectrum, manifold, peaks.index)
+    directions = _polish(band, manifold, matrices, -jnp.ones_like(band.relative)[:, None], starts)
+    return _describe(band, directions, peaks.found, spectrum)
+
+
+def _scan(band: Band, matrices: Complex[Array, "b n n"]) -> Float[Array, "b k"]:
+    return over_grids(lambda matrix, manifold: manifold.scan(matrix), band.manifolds, matrices)
+
+
+def _in_lanes(function: Callable[..., Array], *stacked: Array) -> Array:
+    """`jax.vmap` over bins, in the layout that is quick for small matrices."""
+    last = (jnp.moveaxis(x, 0, -1) for x in stacked)
+    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), vmap_last(function)(*last))
+
+
+def _polish(
+    band: Band, manifold: Manifold, matrices: Array, weights: Float[Array, "b z"], starts: Array
+) -> Array:
+    """Newton's method from each start, toward a minimum of Σ weight aᴴ matrix a."""
+    count, limit = starts.shape[-1], _LONGEST_STEP * jnp.minimum(manifold.beamwidth, 1)
+
+    def derivatives(matrix: Array, steering: Array, slopes: Array) -> tuple[Array, Array]:
+        terms, turned = steering.conj() * (matrix @ steering), slopes * steering
+        image = jnp.stack([matrix @ columns for columns in turned])
+        bends = (turned.conj()[:, None] * image).real - slopes[:, None] * slopes * terms.real
+        return (slopes * terms.imag).sum(axis=1), bends.sum(axis=2)
+
+    def step(directions: Array) -> tuple[Array, Array]:
+        steering, slopes = _steering_and_slopes(band, directions)
+        slopes = slopes.reshape(len(slopes), -1, manifold.num_sensors, count)
+        gradients, curvatures = _in_lanes(derivatives, matrices, steering, slopes)
+        gradient = (weights[:, None] * gradients).sum(axis=0)
+        curvature = (weights[:, None, None] * curvatures).sum(axis=0)
+        inverse, log_det = jax.vmap(invert, -1, -1)(curvature)
+        move = jnp.where(jnp.isfinite(log_det), -(inverse * gradient).sum(axis=1), 0)
+        move = move.clip(-limit, limit).reshape(directions.shape)
+        return directions + move, jnp.abs(move).max() / manifold.beamwidth
+
+    return iterate(step, starts, tolerance=_LAST_STEP, max_steps=_MAX_STEPS).state
+
+
+def _steering_and_slopes(band: Band, directions: Array) -> tuple[Array, Array]:
+    return jax.vmap(lambda x: (x.steering(directions), x.phase_slopes(directions)))(band.manifolds)
+
+
+def _describe(band: Band, directions: Array, valid: Array, spectrum: Array) -> BandFit:
+    """Powers and white noise by least squares in each bin, and the bound that they imply."""
+    size, count = band.trials.levels.shape[1], directions.size
+
+    def for_bin(covariance: Array, steering: Array, slopes: Array) -> tuple[Array, ...]:
+        unmix = invert(add_diagonal(adjoint(steering) @ steering, 1e-4 * size))[0]
+        heard = unmix @ (adjoint(steering) @ (covariance @ steering))
+        outside = diagonal(covariance).sum() - diagonal(heard).sum()
+        noise = jnp.maximum(outside, rounding_level(covariance) + 1e-12) / (size - len(unmix))
+        powers = (diagonal(heard @ unmix) - noise * diagonal(unmix)).clip(0)
+        fisher = information(posterior(steering * jnp.sqrt(powers / noise)), slopes, False)
+        return powers, noise, fisher[:count, :count]
+
+    steering, slopes = _steering_and_slopes(band, directions)
+    powers, noise, fishers = _in_lanes(for_bin, band.trials.covariance, valid * steering, slopes)
+    bound = invert(add_diagonal(band.num_snapshots * fishers.sum(axis=0), 1.0))[0]
+    powers *= band.loudness[:, None]
+    fit = Fit(
+        directions=directions,
+        variances=diagonal(bound).reshape(directions.shape),
+        powers=powers.sum(axis=0),
+        noise=jnp.full(size, band.loudness @ noise),
+        spectrum=spectrum,
+        valid=valid,
+    )
+    return BandFit(fit, powers, jnp.zeros_like(fit.noise))

@@ -1,0 +1,145 @@
+"""Turns samples into snapshots at each frequency of a wide band."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Complex, Float
+
+from jaxdoa.recordings.recording import Recording, checked_positive
+from jaxdoa.recordings.snapshots import (
+    BINS_WANTED,
+    bins_of,
+    checked_band,
+    checked_sensors,
+    longest_frame,
+    transform,
+)
+
+# A frame this many times as long as a wave takes to cross the array loses 3% of its coherence.
+_CROSSINGS_IN_A_FRAME = 16
+# Two snapshots in each bin.
+_FEWEST_FRAMES = 4
+_MOST_BINS = 512
+# An impulse is a sample this many median deviations from the median of its stretch: 6 σ.
+_IMPULSE_DEVIATIONS = 9.0
+_STRETCH = 64
+# Impulses whose squared coherence between channels is above this come from one direction.
+_COHERENCE_OF_A_SOURCE = 0.2
+_PROBED_BINS = 8
+
+
+class Wideband(NamedTuple):
+    """Snapshots whose mean power, summed over the bins, is the samples' mean square in the band."""
+
+    snapshots: Complex[np.ndarray, "bins n l"]
+    frequencies: Float[np.ndarray, " bins"]
+    """In Hz, with the carrier included."""
+    rejected: float
+    """The share of the samples that were taken out as impulses."""
+    band: tuple[float, float]
+    """The edges of the bins used, in Hz."""
+    warnings: tuple[str, ...]
+
+
+def wideband(
+    recording: Recording,
+    band: tuple[float, float],
+    *,
+    positions: Any = None,
+    speed: float | None = None,
+    suppress_impulses: bool = False,
+    keep_dc: bool = False,
+) -> Wideband:
+    """Nearly independent snapshots, in bins that depend on the recording's length but not its data.
+
+    Args:
+        recording: From `open_recording` or `Recording.from_samples`.
+        band: The lowest and highest frequency in Hz. For complex samples, the carrier is included.
+        positions: One row a channel, in metres. With `speed`, they make the bins narrow enough for
+            the array. Without them the band gets 12 bins or more.
+        speed: Of the waves, in metres a second.
+        suppress_impulses: Take out short impulses, unless they keep coming from one direction.
+        keep_dc: Keep the samples' mean, for a source at exactly the carrier.
+    """
+    low, high = checked_band(recording, band)
+    seconds = BINS_WANTED / (high - low)
+    if positions is not None:
+        aperture = checked_sensors(recording, positions).aperture
+        crossing = aperture / checked_positive(speed, "The speed")
+        seconds = max(seconds, _CROSSINGS_IN_A_FRAME * crossing)
+    size = _frame_size(recording, min(seconds, _MOST_BINS / (high - low)))
+    bins, step = bins_of(recording, size, low, high), recording.sample_rate / size
+    frequencies = (recording.carrier or 0) + step * bins
+
+    snapshots, rejected = _snapshots(recording, size, bins, keep_dc), 0.0
+    if suppress_impulses:
+        blanker = Blanker(recording)
+        cleaned = _snapshots(blanker.recording, size, bins, keep_dc)
+        if not is_a_source(snapshots - cleaned):
+            snapshots, rejected = cleaned, blanker.share
+    edges = float(frequencies[0] - step / 2), float(frequencies[-1] + step / 2)
+    return Wideband(snapshots, frequencies, rejected, edges, recording.warnings)
+
+
+def _frame_size(recording: Recording, seconds: float) -> int:
+    """The next size that is 4, 5, 6 or 7 times a power of two, which the FFT is quick for."""
+    longest = longest_frame(recording, _FEWEST_FRAMES)
+    sizes = np.outer(2 ** np.arange(1, 24), [4, 5, 6, 7]).ravel()
+    sizes = sizes[sizes <= longest]
+    return int(sizes[min(np.searchsorted(sizes, seconds * recording.sample_rate), len(sizes) - 1)])
+
+
+def _snapshots(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) -> np.ndarray:
+    blocks = transform(recording, size, bins, keep_dc)
+    spectra = np.concatenate([x.spectra.astype(np.complex64) for x in blocks], axis=1)
+    # Each bin keeps every other frame, as `Frames.kept` does, and all must keep as many.
+    frames = 2 * np.arange(spectra.shape[1] // 2) + bins[:, None] % 2
+    kept = spectra[:, frames, np.arange(len(bins))[:, None]]
+    return np.ascontiguousarray(kept.swapaxes(0, 1)) * len(bins) ** -0.5
+
+
+class Blanker:
+    """A `recording` whose impulses are replaced by the median of the samples around them."""
+
+    def __init__(self, source: Recording) -> None:
+        self._source, self._seen, self._rejected = source, 0, 0
+        self.recording = replace(source, fetch=self._fetch)
+
+    @property
+    def share(self) -> float:
+        """Of the samples read so far."""
+        return self._rejected / self._seen
+
+    def _fetch(self, first: int, last: int) -> np.ndarray:
+        samples = self._source.read(first, last)
+        padded = np.pad(samples, ((0, 0), (0, -samples.shape[1] % _STRETCH)), "symmetric")
+        stretches = padded.reshape(len(samples), -1, _STRETCH)
+        middle = _median(stretches.real)
+        if self._source.is_complex:
+            middle = middle + 1j * _median(stretches.imag)
+        deviations = np.abs(stretches - middle)
+        # The loudest of three stretches sets the scale, so that an onset is not an impulse.
+        scale = np.pad(_median(deviations), ((0, 0), (1, 1), (0, 0)))
+        scale = np.maximum.reduce([scale[:, :-2], scale[:, 1:-1], scale[:, 2:]])
+        impulses = (deviations > _IMPULSE_DEVIATIONS * scale) & (scale > 0)
+        self._seen += impulses.size
+        self._rejected += int(np.count_nonzero(impulses))
+        return np.where(impulses, middle, stretches).reshape(padded.shape)[:, : samples.shape[1]]
+
+
+def _median(stretches: np.ndarray) -> np.ndarray:
+    """Sorting short rows is several times faster than `np.median`."""
+    return np.sort(stretches)[..., _STRETCH // 2, None]
+
+
+def is_a_source(impulses: Complex[np.ndarray, "bins n l"]) -> bool:
+    """Whether the phases between channels repeat from one snapshot to another, beyond chance."""
+    probed = impulses[:: -(-len(impulses) // _PROBED_BINS)].astype(complex)
+
+    def across_snapshots(x: np.ndarray) -> float:
+        pairs = np.abs(x @ x.conj().swapaxes(1, 2)) ** 2 - powers @ powers.swapaxes(1, 2)
+        return float(np.triu(pairs, 1).sum())
+
+    powers = np.abs(probed) ** 2
+    return across_snapshots(probed) > _COHERENCE_OF_A_SOURCE * across_snapshots(np.abs(probed))
