@@ -149,7 +149,7 @@ def bins_of(recording: Recording, size: int, low: float, high: float) -> np.ndar
     bins = round((low + high - count + 1) / 2) + np.arange(count)
     # Real samples have no phase at 0 Hz or at the Nyquist frequency.
     lowest = 1 - size // 2 if recording.is_complex else 1
-    return size, bins[(bins >= lowest) & (bins < size // 2)]
+    return bins[(bins >= lowest) & (bins < size // 2)]
 
 
 def transform(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) -> Iterator[Frames]:
