@@ -6,11 +6,14 @@ import jax
 import typer
 from platformdirs import user_cache_path
 
+from jaxdoa.cli.calibrate import calibrate
 from jaxdoa.cli.demo import demo
 from jaxdoa.cli.design import design
 from jaxdoa.cli.inspect import inspect
 from jaxdoa.cli.locate import locate
 from jaxdoa.cli.study import bound, study
+from jaxdoa.cli.track import track
+from jaxdoa.cli.trial import simulate_trial
 from jaxdoa.core.errors import InputError
 
 app = typer.Typer(
@@ -19,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, locate, inspect, study, bound, design):
+for command in (demo, locate, track, calibrate, inspect, simulate_trial, study, bound, design):
     app.command()(command)
 
 

@@ -1,0 +1,152 @@
+"""`jaxdoa calibrate`: measure each sensor's gain, phase and delay, and save them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from typer import Option
+
+from jaxdoa import recordings
+from jaxdoa.cli import courses, inputs
+from jaxdoa.cli.printing import print_json, print_table, print_warnings
+from jaxdoa.core.errors import InputError
+from jaxdoa.recordings import calibrating
+from jaxdoa.recordings.calibration import save_calibration
+
+_COLUMNS = {
+    "channel": ("channel", "d"),
+    "gain_db": ("gain dB", "+z.2f"),
+    "phase": ("phase °", "+z.1f"),
+    "delay": ("delay s", "+z.2e"),
+    "flags": ("flags", "s"),
+}
+
+
+def calibrate(
+    files: inputs.Files,
+    array: inputs.Array = None,
+    speed: courses.Speed = None,
+    band: inputs.Band = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE.json", help="By default NAME-calibration.json, here.")
+    ] = None,
+    known: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ANGLE[:ELEVATION]",
+            help="A still source, in degrees as locate reports them. Repeat it for several.",
+        ),
+    ] = None,
+    num_sources: Annotated[
+        int | None, Option(metavar="N", help="Known or not. By default those known, or 1.")
+    ] = None,
+    strongest: Annotated[
+        bool,
+        Option("--strongest", help="The first known source is the loudest; phases may be any."),
+    ] = False,
+    method: Annotated[str, Option(metavar="NAME", help="selfcal or robust.")] = "selfcal",
+    frame: courses.Frame = None,
+    elevation: courses.Elevation = None,
+    start: inputs.Start = 0.0,
+    duration: inputs.Duration = None,
+    channels: inputs.Channels = None,
+    as_json: inputs.AsJson = False,
+    gps: courses.Gps = None,
+    position: courses.Position = None,
+    heading: courses.Heading = None,
+    vessel: courses.Vessel = None,
+    sample_rate: inputs.SampleRate = None,
+    carrier: inputs.Carrier = None,
+    start_time: inputs.StartTime = None,
+    variable: inputs.Variable = None,
+    raw_format: inputs.RawFormat = None,
+) -> None:
+    """Measure the sensors' responses, for the --calibration of locate and track.
+
+    Needs --array, --speed and --band. Without --known or --gps it is blind.
+    """
+    array, speed, band = courses.required(array, speed, band)
+    output = output or Path(f"{files[0].stem}-calibration.json")
+    courses.check_output(output, [*files, array, gps])
+    if output.suffix.lower() != ".json":
+        raise InputError(f"A calibration is a JSON file: end its name in .json, not as {output}.")
+    angles, elevations = _parse_known(known or [])
+    recording, positions = recordings.open_array(
+        files,
+        array,
+        channels=inputs.parse_channels(channels),
+        sample_rate=sample_rate,
+        carrier=carrier,
+        start_time=start_time,
+        variable=variable,
+        raw_format=raw_format,
+    )
+    recording = recording.excerpt(start, duration)
+    course = courses.read_course(gps, position, heading, vessel, array, recording, positions, speed)
+    result = calibrating.calibrate(
+        recording,
+        positions,
+        speed=speed,
+        band=band,
+        angles=angles,
+        elevations=elevations,
+        course=course,
+        num_sources=num_sources,
+        strongest=strongest,
+        method=method,
+        frame=frame,
+        **({} if elevation is None else {"elevation": courses.parse_elevation(elevation)}),
+    )
+    save_calibration(result.calibration, output)
+    document = _document(result) | {"warnings": [*recording.warnings, *result.warnings]}
+    (print_json if as_json else _print_tables)(document)
+    print_warnings(document["warnings"])
+    typer.echo(f"Saved {output}", err=True)
+
+
+def _parse_known(texts: list[str]) -> tuple[list[float], list[float]]:
+    try:
+        sources = [[float(part) for part in text.split(":", 1)] for text in texts]
+    except ValueError as error:
+        raise InputError(f"--known takes an angle, or azimuth:elevation, not {texts}.") from error
+    return [source[0] for source in sources], [x for source in sources for x in source[1:]]
+
+
+def _document(result: calibrating.Calibrated) -> dict[str, Any]:
+    calibration = result.calibration
+    sensors = [
+        {
+            "channel": channel,
+            "gain_db": 20 * np.log10(abs(gain)) if gain else None,
+            "phase": np.angle(gain, deg=True) if gain else None,
+            "delay": delay if gain else None,
+            "flags": [] if gain else ["dead"],
+        }
+        for channel, gain, delay in zip(
+            calibration.channels, calibration.gains, calibration.delays, strict=True
+        )
+    ]
+    return {
+        "sensors": sensors,
+        "reference_hz": calibration.reference,
+        "band_hz": calibration.band,
+        "blind": calibration.is_blind,
+        "shift": result.shift,
+        "scatter": result.scatter,
+        "sightings": result.num_sightings,
+    }
+
+
+def _print_tables(document: dict[str, Any]) -> None:
+    typer.echo(
+        f"The response of each sensor at {document['reference_hz']:.7g} Hz, to be divided out"
+    )
+    print_table(_COLUMNS, document["sensors"])
+    if document["blind"]:
+        typer.echo("Blind: an offset common to all bearings remains. --known or --gps removes it.")
+    else:
+        typer.echo(
+            "The known directions moved the blind ones by {shift:.3f}° at broadside. Their "
+            "{sightings} sightings scatter by {scatter:.3f}°.".format(**document)
+        )

@@ -1,0 +1,95 @@
+"""The options that `track` and `calibrate` share: frames, and a vessel whose course is known."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.recordings import Recording, read_geometry
+from jaxdoa.recordings.gps import Course, course_of, read_gps
+
+_PANEL = "A known vessel"
+
+Frame = Annotated[
+    float | None,
+    Option(metavar="S", help="Seconds in a frame. By default 200 / bandwidth, and at least 1."),
+]
+Speed = Annotated[float | None, Option(metavar="M_PER_S", help="Of the waves.")]
+Calibration = Annotated[Path | None, Option(metavar="FILE", help="From jaxdoa calibrate.")]
+Elevation = Annotated[
+    str | None, Option(metavar="DEG", help="The sources' elevation, or 'search'. By default 0.")
+]
+Sector = Annotated[
+    tuple[float, float] | None, Option(metavar="FROM TO", help="The angles to search.")
+]
+Gps = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of time, latitude, longitude.", rich_help_panel=_PANEL),
+]
+Position = Annotated[
+    tuple[float, float] | None,
+    Option(metavar="LAT LON", help="Of the geometry's x = y = 0.", rich_help_panel=_PANEL),
+]
+Heading = Annotated[
+    float | None,
+    Option(metavar="DEG", help="Compass bearing of the geometry's +x.", rich_help_panel=_PANEL),
+]
+Vessel = Annotated[
+    str | None, Option(metavar="MMSI", help="In an AIS file of several.", rich_help_panel=_PANEL)
+]
+
+
+def required(array: Any, speed: Any, band: Any) -> tuple[Path, float, tuple[float, float]]:
+    """The three options that have no default."""
+    for value, advice in (
+        (array, "Give the sensors' positions with --array: a table of x,y,z in metres."),
+        (speed, "Give the speed of the waves with --speed, in m/s."),
+        (band, "Give the frequencies to use with --band LOW HIGH, in Hz."),
+    ):
+        if value is None:
+            raise InputError(advice)
+    return array, speed, band
+
+
+def check_output(output: Path, inputs: list[Path | None]) -> None:
+    """Refuse, before the work is done, a file that cannot be saved or would replace an input."""
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"{output} is an input, and will not be overwritten. Choose another name.")
+    if not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: there is no folder {output.parent}.")
+
+
+def parse_elevation(text: str | None) -> bool | float:
+    try:
+        return text == "search" or (text is not None and float(text))
+    except ValueError as error:
+        raise InputError(f"--elevation takes degrees, or 'search', not {text!r}.") from error
+
+
+def read_course(
+    gps: Path | None,
+    position: tuple[float, float] | None,
+    heading: float | None,
+    vessel: str | None,
+    geometry: Path,
+    recording: Recording,
+    positions: Any,
+    speed: float,
+) -> Course | None:
+    """A geometry in latitude and longitude gives its own position and heading."""
+    if gps is None:
+        if (position, heading, vessel) != (None, None, None):
+            raise InputError("--position, --heading and --vessel are for a track. Give --gps too.")
+        return None
+    if origin := read_geometry(geometry).origin:
+        if (position, heading) != (None, None):
+            raise InputError(f"{geometry} places the array: leave out --position and --heading.")
+        position, heading = origin, 90.0
+    if position is None or heading is None:
+        raise InputError(
+            "A track needs the array's place, as --position LAT LON, and the compass bearing of "
+            "its +x axis, as --heading DEG: 90 if x is east."
+        )
+    track = read_gps(gps, vessel)
+    return course_of(track, recording, positions, origin=position, heading=heading, speed=speed)

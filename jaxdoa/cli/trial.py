@@ -1,0 +1,31 @@
+"""`jaxdoa simulate-trial`: a simulated recording to try `calibrate` and `track` on."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+
+def simulate_trial(
+    folder: Annotated[Path, Argument(help="Where to write the three files.")],
+    seed: Annotated[int, Option(metavar="N", help="Draws the sensors and the sound.")] = 0,
+    duration: Annotated[float, Option(metavar="S", help="Seconds to simulate.")] = 990,
+) -> None:
+    """Simulate a sea trial: a recording of three vessels, its geometry and one GPS track."""
+    from jaxdoa.simulation import sea_trial as trial
+
+    paths = trial.write_sea_trial(trial.simulate_sea_trial(seed, duration), folder)
+    recording, geometry, gps, calibration = (
+        shlex.quote(str(path)) for path in (*paths, folder / "calibration.json")
+    )
+    shared = (
+        f"{recording} --array {geometry} --speed {trial.SPEED:g} "
+        f"--band {trial.BAND[0]:g} {trial.BAND[1]:g} --frame {trial.FRAME:g} --num-sources 3 "
+        f"--start-time {trial.START_TIME:%Y-%m-%dT%H:%M:%SZ} --gps {gps} "
+        f"--position {trial.ORIGIN[0]:g} {trial.ORIGIN[1]:g} --heading {trial.HEADING:g}"
+    )
+    typer.echo(f"Simulated {duration:g} s. To calibrate on the GPS track, and then to track:\n")
+    typer.echo(f"jaxdoa calibrate {shared} --duration 100 --output {calibration}\n")
+    typer.echo(f"jaxdoa track {shared} --calibration {calibration}")

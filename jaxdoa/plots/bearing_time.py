@@ -1,0 +1,95 @@
+"""The picture of a bearing-time record."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.figure import Figure
+
+from jaxdoa.plots.panels import decibels
+from jaxdoa.plots.style import COLOURS, INK, RED, new_figure
+from jaxdoa.recordings.following import Summary
+from jaxdoa.recordings.tracking import Frame
+
+_RANGE_DB = 25
+_MOST_NAMED_TRACKS = 7
+
+
+def bearing_time_figure(summary: Summary, title: str) -> Figure:
+    """The spectrum of each frame, and beside it the tracks, with the true bearing on both."""
+    figure, (record, tracks) = new_figure(1, 2)
+    figure.set_figheight(6)
+    image = draw_record(record, summary)
+    figure.colorbar(image, ax=record, label="Height below the frame's peak (dB)", aspect=40)
+    draw_tracks(tracks, summary)
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def draw_record(axes: Axes, summary: Summary) -> ScalarMappable:
+    """Each frame's spectrum, relative to its own peak, with time running down."""
+    grid = _unrolled(summary, summary.frames[0].grid)
+    order = np.argsort(grid)
+    heights = decibels([frame.spectrum[order] for frame in summary.frames])
+    heights -= np.fmax.reduce(heights, axis=1, keepdims=True)
+    angles = np.concatenate([[grid.min()], (grid[order][1:] + grid[order][:-1]) / 2, [grid.max()]])
+    image = axes.pcolormesh(
+        angles, _time_edges(summary.frames), heights, cmap="Blues", vmin=-_RANGE_DB, vmax=0
+    )
+    image.set_rasterized(True)
+    _finish(axes, summary, RED)
+    return image
+
+
+def draw_tracks(axes: Axes, summary: Summary) -> None:
+    """A point for each detection, in the colour of its track."""
+    times = np.array([frame.time for frame in summary.frames])
+    angles = _unrolled(summary, np.array([frame.angles for frame in summary.frames]))
+    tracks = np.array([frame.tracks for frame in summary.frames])
+    when = np.broadcast_to(times[:, None], angles.shape)
+    numbers = [span.track for span in summary.tracks]
+    for rank, number in enumerate(numbers):
+        label = f"Track {number}" if rank < _MOST_NAMED_TRACKS else None
+        own, colour = tracks == number, COLOURS[rank % len(COLOURS)]
+        axes.scatter(angles[own], when[own], s=9, color=colour, label=label)
+    if (loose := (tracks >= 0) & ~np.isin(tracks, numbers)).any():
+        axes.scatter(angles[loose], when[loose], s=9, color="0.6", marker="x", label="Unconfirmed")
+    if clipped := [frame.time for frame in summary.frames if frame.clipped]:
+        edge = axes.get_yaxis_transform()
+        axes.plot([0.01] * len(clipped), clipped, ">", color=RED, transform=edge, label="Clipped")
+    _finish(axes, summary, INK)
+    if axes.get_legend_handles_labels()[1]:
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _finish(axes: Axes, summary: Summary, colour: str) -> None:
+    times = np.array([frame.time for frame in summary.frames])
+    truth = _unrolled(summary, summary.true_angles(times))
+    if np.isfinite(truth).any():
+        truth[1:][np.abs(np.diff(truth)) > 180] = np.nan
+        axes.plot(truth, times, ":", color=colour, linewidth=1.2, label="GPS")
+    start, grid = summary.frames[0].start_time, _unrolled(summary, summary.frames[0].grid)
+    since = f"{start:%Y-%m-%d %H:%M:%S} UTC" if start else "the start"
+    axes.set(ylabel=f"Seconds after {since}", ylim=_time_edges(summary.frames)[[-1, 0]])
+    if summary.array.is_line:
+        axes.set(xlabel="Angle from the array's axis (°)", xlim=(0, 180), xticks=range(0, 181, 30))
+    else:
+        axes.set(xlabel="Azimuth, anticlockwise from +x (°)", xlim=(grid.min(), grid.max()))
+        axes.xaxis.set_major_formatter(lambda angle, _: f"{angle % 360:g}")
+
+
+def _unrolled(summary: Summary, angles: Any) -> np.ndarray:
+    """Azimuths, made to rise through a sector that crosses 0."""
+    grid = summary.frames[0].grid
+    gaps = np.diff(grid)
+    if summary.array.is_line or gaps.max() < 2 * (360 - np.ptp(grid)):
+        return np.array(angles)
+    return np.where(angles > grid[gaps.argmax()] + gaps.max() / 2, angles - 360, angles)
+
+
+def _time_edges(frames: Sequence[Frame]) -> np.ndarray:
+    times = np.array([frame.time for frame in frames])
+    step = times[1] - times[0] if len(times) > 1 else 2 * times[0]
+    return np.append(times - step / 2, times[-1] + step / 2)

@@ -1,0 +1,202 @@
+"""Measures the sensors' responses: blind, and then with the ramp fixed by known directions.
+
+Delaying each sensor in proportion to its position moves every source alike, and leaves the data
+as they were. So a blind calibration is right but for one shift, which a known source reveals.
+The other sources need not be known.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.result import Status
+from jaxdoa.estimators.api import estimate_from_covariance
+from jaxdoa.recordings.calibration import Calibration
+from jaxdoa.recordings.directions import vectors_of, vectors_toward
+from jaxdoa.recordings.following import Summary
+from jaxdoa.recordings.gps import Course
+from jaxdoa.recordings.learning import without_the_dead
+from jaxdoa.recordings.recording import Recording, checked_positive
+from jaxdoa.recordings.tracking import frames_of, tracker_for
+
+# In beamwidths.
+_LARGEST_SHIFT, _SAME_SHIFT = 1.0, 0.1
+_MOST_CANDIDATES = 256
+
+
+class Calibrated(NamedTuple):
+    """A calibration, and how well the known directions agreed with it."""
+
+    calibration: Calibration
+    shift: float = np.nan
+    """How far the known directions moved the blind ones, in degrees at broadside."""
+    scatter: float = np.nan
+    """The rms of what the shift left, in the same unit."""
+    num_sightings: int = 0
+    """Of a known source in a frame."""
+    warnings: Sequence[str] = ()
+
+
+def calibrate(
+    recording: Recording,
+    positions: Any,
+    *,
+    speed: float,
+    band: tuple[float, float],
+    angles: Sequence[float] = (),
+    elevations: Sequence[float] = (),
+    course: Course | None = None,
+    num_sources: int | None = None,
+    strongest: bool = False,
+    **settings: Any,
+) -> Calibrated:
+    """Each sensor's gain, phase and delay.
+
+    Args:
+        recording: From `open_recording` or `Recording.from_samples`.
+        positions: One row a channel, in metres.
+        speed: Of the waves, in metres a second.
+        band: The lowest and highest frequency in Hz.
+        angles: Of the sources that are known and still, in degrees, in the array's convention.
+        elevations: One for each of them. With these, `angles` are azimuths on a line too.
+        course: Of a moving source, from `course_of`.
+        num_sources: How many there are, known or not. By default those known, or 1.
+        strongest: The first known source is the strongest, however far off it seems to be.
+        settings: For `Tracker`, such as `frame` and `method`.
+    """
+    if settings.get("method", "selfcal") not in ("selfcal", "robust"):
+        raise InputError(f"Only selfcal and robust can calibrate, not {settings['method']}.")
+    sensors = SensorArray(positions)
+    still = _known_vectors(sensors, angles, elevations)
+    count = _count(num_sources, len(still) + (course is not None))
+    settings = _elevation(sensors, elevations, count) | settings
+    tracker = tracker_for(
+        recording, positions, speed=speed, band=band, num_sources=count, **settings
+    )
+    misses, summary = [], Summary(tracker.array)
+    for frame in frames_of(recording, tracker):
+        summary.add(frame)
+        known = still
+        if course is not None:
+            known = np.vstack([vectors_toward(sensors, course.azimuths(frame.time), 0), still])
+        if known.size and not frame.clipped:
+            misses.append(vectors_of(sensors, frame.angles, frame.elevations) - known[:, None])
+    if tracker.calibration is None:
+        raise InputError(
+            f"{recording.name} has no source in this band to calibrate on, in any frame that is "
+            "not clipped."
+        )
+    fixed = _with_ramp_fixed(tracker.calibration, tracker.array, np.array(misses), strongest)
+    return fixed._replace(warnings=summary.warnings)
+
+
+def calibrate_from_covariance(
+    covariance: Any,
+    array: SensorArray,
+    *,
+    frequency: float,
+    num_snapshots: int,
+    angles: Sequence[float] = (),
+    elevations: Sequence[float] = (),
+    num_sources: int | None = None,
+    strongest: bool = False,
+    **options: Any,
+) -> Calibrated:
+    """As `calibrate`, at one frequency in Hz, which cannot tell a delay from a phase.
+
+    The array's positions and wavelength are in metres. `options` are `estimate`'s.
+    """
+    frequency = checked_positive(frequency, "The frequency")
+    if np.ndim(covariance) != 2:
+        raise InputError(f"Give one covariance, not an array of shape {np.shape(covariance)}.")
+    known = _known_vectors(array, angles, elevations)
+    count = _count(num_sources, len(known))
+    options = _elevation(array, elevations, count) | options
+    found = jax.device_get(
+        estimate_from_covariance(
+            covariance, array, num_snapshots=num_snapshots, num_sources=count, **options
+        )
+    )
+    if found.status >= Status.FAILED:
+        raise InputError(Status(int(found.status)).advice)
+    gains = without_the_dead(found.gains.astype(complex), found.noise)
+    band, channels = (frequency, frequency), range(len(array))
+    blind = Calibration(gains, np.zeros(len(array)), frequency, band, array.positions, channels)
+    misses = vectors_of(array, found.angles, found.elevations) - known[:, None]
+    fixed = _with_ramp_fixed(blind, array, misses[None], strongest)
+    return fixed._replace(calibration=replace(fixed.calibration, delays=blind.delays))
+
+
+def _known_vectors(array: SensorArray, angles: Any, elevations: Any) -> Float[np.ndarray, "k 3"]:
+    angles, elevations = np.ravel(angles).astype(float), np.ravel(elevations).astype(float)
+    if elevations.size not in (0, angles.size):
+        raise InputError(f"There are {angles.size} known angles, but {elevations.size} elevations.")
+    if not np.isfinite(angles).all() or not (np.abs(elevations) <= 90).all():
+        raise InputError("Known angles must be finite, and elevations within ±90 degrees.")
+    if elevations.size:
+        return vectors_toward(array, angles, elevations)
+    if array.is_line and ((angles < 0) | (angles > 180)).any():
+        raise InputError(f"Angles from a line's axis lie between 0 and 180, not {angles.tolist()}.")
+    return vectors_of(array, angles, 0 * angles)
+
+
+def _count(num_sources: int | None, num_known: int) -> int:
+    if num_sources is not None and num_sources < num_known:
+        raise InputError(f"{num_known} sources are known, so there are not only {num_sources}.")
+    return max(num_known, 1) if num_sources is None else num_sources
+
+
+def _elevation(array: SensorArray, elevations: Any, count: int) -> dict[str, Any]:
+    """Sources that are off the horizon are searched for there, unless there is only one."""
+    if array.is_line or not np.any(elevations):
+        return {}
+    return {"elevation": True if count > 1 else float(np.ravel(elevations)[0])}
+
+
+def _with_ramp_fixed(
+    blind: Calibration, array: SensorArray, misses: Float[np.ndarray, "t k z 3"], strongest: bool
+) -> Calibrated:
+    """`misses` run from each known direction to each source found, frame by frame."""
+    if not misses.size:
+        return Calibrated(blind)
+    beams = misses * array.aperture
+    candidates = beams[:, 0, 0] if strongest else beams.reshape(-1, 3)
+    lengths = np.linalg.norm(candidates, axis=1)
+    candidates = candidates[lengths < (np.inf if strongest else _LARGEST_SHIFT)]
+    if not len(candidates):
+        raise InputError(
+            "No source was found within a beamwidth of where one is known to be. Check its "
+            "direction, and raise --num-sources if others are louder. If the phases are arbitrary "
+            "and the known source is the loudest, give --strongest."
+        )
+    beams = np.nan_to_num(beams.reshape(-1, *beams.shape[2:]), nan=1e9)
+
+    def nearest(shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distances = np.linalg.norm(beams - shift, axis=2)
+        return beams[np.arange(len(beams)), distances.argmin(axis=1)], distances.min(axis=1)
+
+    def support(shift: np.ndarray) -> float:
+        """How often a source lies at this shift from a known one. Small shifts are likelier."""
+        prior = 1 if strongest else np.exp(-2 * shift @ shift)
+        return prior * (1 / (1 + (nearest(shift)[1] / _SAME_SHIFT) ** 2)).sum()
+
+    matches, distances = nearest(
+        max(candidates[:: len(candidates) // _MOST_CANDIDATES + 1], key=support)
+    )
+    matches = matches[distances < 3 * _SAME_SHIFT] / array.aperture
+    shift = np.median(matches, axis=0)
+    cycles = (array.coordinates - array.coordinates.mean(axis=0)) @ shift
+    calibration = replace(
+        blind,
+        gains=blind.gains * np.exp(2j * np.pi * cycles),
+        delays=blind.delays - cycles / blind.reference,
+        is_blind=False,
+    )
+    scatter = np.sqrt(((matches - shift) ** 2).sum(axis=1).mean())
+    return Calibrated(calibration, *np.rad2deg([np.linalg.norm(shift), scatter]), len(matches))

@@ -1,0 +1,39 @@
+"""Directions as vectors, in which distances mean the same on every array and never wrap."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxdoa.core.geometry import SensorArray
+
+# A small array's beam is wide, but its sources are still told apart by much less.
+_FEWEST_BEAMS_IN_A_RADIAN = 3.0
+
+
+def vectors_of(array: SensorArray, angles: Any, elevations: Any) -> Float[np.ndarray, "... 3"]:
+    """Of angles in the array's convention. An elevation of NaN is taken as 0."""
+    if array.is_line:
+        return np.cos(np.deg2rad(np.asarray(angles, float)))[..., None] * array.axis
+    return vectors_toward(array, angles, np.nan_to_num(elevations))
+
+
+def vectors_toward(
+    array: SensorArray, azimuths: Any, elevations: Any
+) -> Float[np.ndarray, "... 3"]:
+    """The part of each unit vector that the array can sense: along its line, or in its plane."""
+    around, up = np.deg2rad(np.broadcast_arrays(azimuths, elevations), dtype=float)
+    units = np.stack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)], -1)
+    return units @ array.principal_axes.T @ array.principal_axes
+
+
+def angles_toward(array: SensorArray, azimuths: Any) -> np.ndarray:
+    """Level directions in the array's convention."""
+    if not array.is_line:
+        return np.asarray(azimuths, float) % 360
+    return np.rad2deg(np.arccos(np.clip(vectors_toward(array, azimuths, 0) @ array.axis, -1, 1)))
+
+
+def beamwidth(array: SensorArray) -> float:
+    """As a distance between vectors, or in radians at broadside."""
+    return 1 / max(array.aperture, _FEWEST_BEAMS_IN_A_RADIAN)

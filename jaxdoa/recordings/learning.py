@@ -1,0 +1,65 @@
+"""Carries a blind calibration from frame to frame."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxdoa.core.result import Estimate
+from jaxdoa.recordings.calibration import Calibration
+
+# Old frames fade, so that a drift is followed.
+_MEMORY_IN_FRAMES = 200
+# Dividing by a dead sensor's gain would only magnify its noise.
+_SMALLEST_DIVISOR = 0.25
+_DEAD_SHARE_OF_SNR = 0.01
+
+
+class Learner:
+    """The running mean of the responses, in which a frame counts by its signal-to-noise ratio.
+
+    Each frame is divided by `divisor` first, so that the solver fits only what is still wrong.
+    """
+
+    def __init__(self, positions: Any, band: tuple[float, float], channels: Sequence[int]) -> None:
+        ones = np.ones(len(positions))
+        self._mean = Calibration(ones + 0j, 0 * ones, sum(band) / 2, band, positions, channels)
+        self._evidence, self._noise = 0.0, ones
+
+    @property
+    def divisor(self) -> Calibration:
+        sizes = np.abs(self._mean.gains)
+        sizes = np.maximum(sizes, _SMALLEST_DIVISOR * np.median(sizes))
+        return replace(self._mean, gains=sizes * np.exp(1j * np.angle(self._mean.gains)))
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """None until a source has been heard."""
+        if not self._evidence:
+            return None
+        return replace(self._mean, gains=without_the_dead(self._mean.gains, self._noise))
+
+    def residual(self, found: Estimate, frequencies: np.ndarray) -> Calibration:
+        """The responses that an estimate holds, referred to the middle of the band."""
+        gains, delays = np.asarray(found.gains, complex), np.asarray(found.delays, float)
+        own = replace(self._mean, gains=gains, delays=delays, reference=frequencies.mean())
+        return replace(self._mean, gains=own.response(self._mean.reference)[0], delays=delays)
+
+    def add(self, residual: Calibration, found: Estimate) -> None:
+        snr = np.nansum(found.powers, dtype=float) / np.median(found.noise)
+        # Past 10 dB it is the model, not the noise, that limits a frame's worth.
+        evidence = 1 / (1 / snr + 0.1)
+        self._evidence += evidence - self._evidence / _MEMORY_IN_FRAMES
+        weight, divisor, mean = evidence / self._evidence, self.divisor.gains, self._mean
+        self._noise = self._noise + weight * (found.noise * np.abs(divisor) ** 2 - self._noise)
+        gains = mean.gains + weight * (divisor * residual.gains - mean.gains)
+        self._mean = replace(mean, gains=gains, delays=mean.delays + weight * residual.delays)
+
+
+def without_the_dead(gains: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """0 for a sensor that is silent, or whose signal-to-noise ratio is 20 dB below the median."""
+    powers = np.abs(gains) ** 2
+    ratios = powers / np.maximum(noise, 1e-6 * np.median(noise))
+    is_silent = powers < 1e-6 * np.median(powers)
+    return np.where(is_silent | (ratios < _DEAD_SHARE_OF_SNR * np.median(ratios)), 0, gains)
