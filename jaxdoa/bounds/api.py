@@ -29,6 +29,8 @@ def crb(
     num_snapshots: Any,
     model: str = "stochastic",
     *,
+    elevations: Any = None,
+    fix_elevations: bool = False,
     gains: Any = None,
     unknown_gains: bool = False,
     trusted: Any = (),
@@ -42,8 +44,8 @@ def crb(
     JAX's setting, also under `jit`, `vmap` and `grad`.
 
     Args:
-        array: The sensors. Their positions may be traced, to differentiate by them.
-        angles: Of shape (..., sources), in degrees from the array's axis.
+        array: The sensors. A line's positions may be traced, to differentiate by them.
+        angles: Of shape (..., sources), in degrees from a line's axis, or else of azimuth.
         source_covariance: Of shape (..., sources, sources), at the origin of the positions; or one
             power for each source, or one for all. For "deterministic", the sample covariance.
         noise: The variance at a sensor's output. A number, or shape (..., 1), is one unknown
@@ -51,6 +53,9 @@ def crb(
         num_snapshots: Of shape (...).
         model: Gaussian sources of unknown covariance ("stochastic") or known to be independent
             ("uncorrelated"), or unknown waveforms ("deterministic").
+        elevations: Of shape (..., sources), in degrees, and unknown too. Without them the sources
+            are known to lie at 0. A line takes none.
+        fix_elevations: Whether the elevations are known even so.
         gains: The true complex gains, of shape (..., sensors). 1 by default.
         unknown_gains: Whether the gains and phases must be estimated too.
         trusted: The channels whose gains are known even so.
@@ -67,11 +72,19 @@ def crb(
     if not isinstance(model, str) or model not in MODELS:
         raise unknown_name("model", model, MODELS)
     sensors, trusted = len(array), array.channels(trusted, "trusted")
+    checks.check_flags(
+        unknown_gains=unknown_gains, fix_ramp=fix_ramp, fix_elevations=fix_elevations
+    )
     checks.check_gain_options(unknown_gains, fix_ramp, trusted, phase_std)
     law = checks.checked_law(noise_law, model)
-    angles, noise = checks.checked_angles(angles), checks.checked_noise(noise, sensors)
+    angles, noise = (
+        checks.checked_angles(angles, array.is_line),
+        checks.checked_noise(noise, sensors),
+    )
     uncertain = tuple(sorted({*range(sensors)} - {*trusted})) if unknown_gains else ()
-    unknowns = Unknowns(model, sensors, angles.shape[-1], noise.shape[-1], uncertain, fix_ramp)
+    is_free = not fix_ramp and directions.ramp_is_free(array, trusted)
+    ways = 1 if elevations is None or fix_elevations else 2
+    unknowns = Unknowns(model, sensors, angles.shape[-1], noise.shape[-1], uncertain, is_free, ways)
     check_size(len(unknowns))
     points = Point(
         angles,
@@ -80,29 +93,41 @@ def crb(
         checks.checked_gains(gains, sensors),
         checks.positive(num_snapshots, "num_snapshots"),
         np.array(np.inf) if phase_std is None else checks.positive(phase_std, "phase_std"),  # type: ignore[arg-type]
+        checks.checked_elevations(elevations, unknowns.num_sources, array.is_line),
     )
     sweep = checks.sweep_shape(_leading_shapes(points))
-    bound = in_float64(lambda: _sweep(array.offsets, points, law, unknowns, sweep))
+
+    def compute() -> Bound:
+        ramps = directions.ramps(array, uncertain) if fix_ramp and uncertain else None
+        return _sweep(directions.places_of(array), ramps, points, law, unknowns, sweep)
+
+    bound = in_float64(compute)
     return bound._replace(causes=bound.causes.astype(np.int32))
 
 
 def _leading_shapes(points: Point) -> dict[str, tuple[int, ...]]:
     fields = zip(Point._fields, points, POINT_RANKS, strict=True)
-    return {name: x.shape[: x.ndim - rank] for name, x, rank in fields}
+    return {name: x.shape[: x.ndim - rank] for name, x, rank in fields if x is not None}
 
 
-@partial(jax.jit, static_argnums=(3, 4))
+@partial(jax.jit, static_argnums=(4, 5))
 def _sweep(
-    offsets: Array, points: Point, law: NoiseLaw | None, unknowns: Unknowns, sweep: tuple[int, ...]
+    places: Array,
+    ramps: Array | None,
+    points: Point,
+    law: NoiseLaw | None,
+    unknowns: Unknowns,
+    sweep: tuple[int, ...],
 ) -> Bound:
-    offsets, points, law = jax.tree.map(
-        lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float64)), (offsets, points, law)
+    places, ramps, points, law = jax.tree.map(
+        lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float64)), (places, ramps, points, law)
     )
     points = points._replace(source_covariance=points.source_covariance + 0j)
     on_mean, on_level = (1.0, 1.0) if law is None else efficiencies(law)
     weights = jnp.sqrt(unknowns.join(Parts(on_mean, on_mean, on_level, on_mean, on_mean)))
+    fixed = None if ramps is None else jax.vmap(unknowns.on_phases)(ramps)
     if not sweep:
-        return _bound(offsets, points, weights, unknowns)
+        return _bound(places, fixed, points, weights, unknowns)
 
     # What is not swept stays out of the batch, and whatever depends on it alone is computed once.
     def gather(index: Array) -> dict[str, Array]:
@@ -114,34 +139,37 @@ def _sweep(
         }
 
     def solve(swept: dict[str, Array]) -> Bound:
-        return _bound(offsets, points._replace(**swept), weights, unknowns)
+        return _bound(places, fixed, points._replace(**swept), weights, unknowns)
 
     elements = len(unknowns) * max(len(unknowns), unknowns.num_sensors * unknowns.num_sources)
     bound = map_trials(gather, solve, jnp.arange(prod(sweep)), elements)  # type: ignore[arg-type]
     return jax.tree.map(lambda x: x.reshape(*sweep, -1), bound)
 
 
-def _bound(offsets: Array, point: Point, weights: Array, unknowns: Unknowns) -> Bound:
+def _bound(
+    places: Array, fixed: Array | None, point: Point, weights: Array, unknowns: Unknowns
+) -> Bound:
     """The bound at one point. `weights` turn Gaussian noise's information into the law's."""
-    fisher = point.num_snapshots * rescale(snapshot_fisher(offsets, point, unknowns), weights)
-    prior = unknowns.join(Parts(0.0, 0.0, 0.0, 0.0, jnp.deg2rad(point.phase_std) ** -2))
-    inverse = invert_fisher(add_diagonal(fisher, prior), unknowns.fixed_combinations(offsets))
+    fisher = point.num_snapshots * rescale(snapshot_fisher(places, point, unknowns), weights)
+    prior = unknowns.on_phases(jnp.deg2rad(point.phase_std) ** -2)
+    inverse = invert_fisher(add_diagonal(fisher, prior), fixed)
     # Traced values could not be checked beforehand.
     powers = diagonal(point.source_covariance)
     is_possible = (point.noise > 0).all() & (powers >= 0).all() & (point.num_snapshots > 0)
     std = unknowns.split(jnp.where(is_possible, inverse.std, jnp.nan))
-    angle_std = _times(std.directions, directions.degrees_per_unit(point.angles))
+    truth = unknowns.true_directions(places, point)
+    angle_std = _times(std.directions.reshape(unknowns.ways, -1), truth.degrees_per_unit)
     # The bound grows without limit toward these points, which the matrix at them does not show.
-    twins = directions.coincide(
-        offsets - offsets.mean(axis=0), directions.from_angles(point.angles)
-    )
+    twins = directions.coincide(places, truth.vectors)
+    angle_std, *elevation_std = jnp.where(truth.is_blind | twins, jnp.inf, angle_std)
     stds = (
-        jnp.where(directions.on_axis(point.angles) | twins, jnp.inf, angle_std),
+        angle_std,
         _times(unknowns.by_channel(std.amplitudes), jnp.abs(point.gains)),
         jnp.rad2deg(unknowns.by_channel(std.phases)),
         _times(std.noise, point.noise),
     )
-    return Bound(*stds, _causes(point, unknowns, *stds))
+    causes = _causes(point, unknowns, truth.is_blind, *stds, *elevation_std)
+    return Bound(*stds, causes, *elevation_std)
 
 
 def _times(std: Array, factor: Array) -> Array:
@@ -149,21 +177,16 @@ def _times(std: Array, factor: Array) -> Array:
     return jnp.where(jnp.isinf(std), jnp.inf, jnp.where(jnp.isinf(std), 0, std) * factor)
 
 
-def _causes(point: Point, unknowns: Unknowns, *stds: Array) -> Array:
+def _causes(point: Point, unknowns: Unknowns, is_blind: Array, *stds: Array) -> Array:
     """Name the cause of each infinity. Nothing here decides what is infinite."""
     num_trusted = unknowns.num_sensors - len(unknowns.uncertain)
-    is_tilt_free = (num_trusted < 2 and not unknowns.fix_ramp) & jnp.isinf(point.phase_std)
+    is_tilt_free = (unknowns.ramp_is_free and bool(unknowns.uncertain)) & jnp.isinf(point.phase_std)
     ramp = is_tilt_free * int(Missing.RAMP)
     reference = (num_trusted == 0) * int(Missing.REFERENCE)
     deaf = (point.gains == 0) * int(Missing.SIGNAL)
     silent = (diagonal(point.source_covariance) == 0) * int(Missing.SIGNAL)
-    on_axis = directions.on_axis(point.angles) * int(Missing.OFF_AXIS)
-    suspects: tuple[Any, ...] = (
-        ramp | silent | on_axis,
-        reference | deaf,
-        ramp | reference | deaf,
-        0,
-    )
+    by_angle = ramp | silent | is_blind * int(Missing.OFF_AXIS)
+    suspects: list[Any] = [by_angle[0], reference | deaf, ramp | reference | deaf, 0, *by_angle[1:]]
     found = [
         jnp.where(jnp.isinf(std), jnp.where(suspect == 0, int(Missing.SENSORS), suspect), 0)
         for std, suspect in zip(stds, suspects, strict=True)

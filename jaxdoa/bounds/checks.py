@@ -41,11 +41,25 @@ def positive(value: Any, name: str) -> Any:
     return array
 
 
-def checked_angles(angles: Any) -> Any:
+def checked_angles(angles: Any, is_line: bool) -> Any:
     angles = numbers(angles, "angles")
     message = "angles must lie from 0 to 180: they are degrees from the axis, and 90 is broadside."
-    require(angles, lambda x: (x >= 0) & (x <= 180), message)
+    if is_line:
+        require(angles, lambda x: (x >= 0) & (x <= 180), message)
     return angles if angles.ndim else angles[None]
+
+
+def checked_elevations(elevations: Any, count: int, is_line: bool) -> Any:
+    """None on a line. Otherwise the last axis holds one for all sources, or one for each."""
+    if is_line:
+        if elevations is not None:
+            raise InputError("A line measures only the angle from its axis: leave out elevations.")
+        return None
+    elevations = numbers(0.0 if elevations is None else elevations, "elevations")
+    require(elevations, lambda x: np.abs(x) <= 90, "elevations must lie from -90 to 90 degrees.")
+    if elevations.shape[-1:] not in ((), (1,), (count,)):
+        raise InputError(f"elevations must have shape (..., {count}), not {elevations.shape}.")
+    return elevations if elevations.ndim else elevations[None]
 
 
 def checked_source_covariance(given: Any, count: int, model: str) -> Any:
@@ -108,10 +122,13 @@ def checked_law(law: Any, model: str) -> NoiseLaw | None:
     return law
 
 
-def check_gain_options(unknown_gains: Any, fix_ramp: Any, trusted: Any, phase_std: Any) -> None:
-    for name, flag in {"unknown_gains": unknown_gains, "fix_ramp": fix_ramp}.items():
+def check_flags(**flags: Any) -> None:
+    for name, flag in flags.items():
         if not isinstance(flag, bool | np.bool_):
             raise InputError(f"{name} must be True or False, not {flag!r}.")
+
+
+def check_gain_options(unknown_gains: Any, fix_ramp: Any, trusted: Any, phase_std: Any) -> None:
     given = {"trusted": trusted, "fix_ramp": fix_ramp, "phase_std": phase_std is not None}
     for name, is_given in given.items():
         if is_given and not unknown_gains:

@@ -102,8 +102,8 @@ def design_line(
         steps: Steps of Adam from each.
         seed: Sets those layouts.
     """
-    if not isinstance(array, SensorArray) or array.is_traced:
-        raise InputError("The array must be a jaxdoa.SensorArray with fixed positions.")
+    if not isinstance(array, SensorArray) or array.is_traced or not array.is_line:
+        raise InputError("The array must be a jaxdoa.SensorArray with fixed positions on a line.")
     aperture, min_spacing = _checked_lengths(array, aperture, min_spacing)
     scenes = _scenes(sector, separation)
     power = 10 ** (_within("snr", snr, -100, 100) / 10)

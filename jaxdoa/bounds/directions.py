@@ -1,44 +1,91 @@
-"""How a direction enters a bound. On a line, the unknown is the cosine of the angle from the axis.
+"""How a direction enters a bound.
 
-The cosine is measured as well along the axis as anywhere, so a source there spoils no other bound.
+On a line, the unknown is the cosine of the angle from the axis. Elsewhere it is a step along the
+sphere toward more azimuth, and perhaps one toward more elevation. Either is measured as well where
+its angle is not, on the axis or at the zenith, so a source there spoils no other bound.
 """
 
-import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Bool, Complex, Float
+from typing import Any, NamedTuple
 
-from jaxdoa.core.geometry import steering
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float
+
+from jaxdoa.core.angles import unit_vectors
+from jaxdoa.core.geometry import SensorArray, steering
 from jaxdoa.core.matrices import adjoint, squared
 
 _SAME_RESPONSE = 1e-12
+_UNSEEN_SHARE_OF_APERTURE = 1e-12
+_FLAT_SHARE_OF_APERTURE = 2e-3
 
 
-def from_angles(angles: Float[Array, " z"]) -> Float[Array, " z"]:
-    return jnp.cos(jnp.deg2rad(angles))
+class Directions(NamedTuple):
+    """The true directions, and the one or two ways in which each is unknown."""
 
-
-def on_axis(angles: Float[Array, " z"]) -> Bool[Array, " z"]:
+    vectors: Float[Array, "*d z"]
+    tangents: Float[Array, "ways *d z"]
+    degrees_per_unit: Float[Array, "ways z"]
+    """How far each angle moves with its unknown. Finite, but meaningless, where `is_blind`."""
+    is_blind: Bool[Array, "ways z"]
     """Where the response does not change with the angle."""
-    return (angles == 0) | (angles == 180)
+
+    def moved(self, steps: Float[Array, " ways*z"]) -> Float[Array, "*d z"]:
+        shape = (len(self.tangents), *[1] * (self.vectors.ndim - 1), -1)
+        return self.vectors + (self.tangents * steps.reshape(shape)).sum(axis=0)
 
 
-def degrees_per_unit(angles: Float[Array, " z"]) -> Float[Array, " z"]:
-    """How far each angle moves with its direction. Finite, but meaningless, `on_axis`."""
-    sines = jnp.sin(jnp.deg2rad(jnp.where(on_axis(angles), 90, angles)))
-    return jnp.rad2deg(1 / jnp.abs(sines))
+def places_of(array: SensorArray) -> Float[Array, "n *d"]:
+    """The sensors as `steering` takes them."""
+    return array.offsets if array.is_line else array.coordinates
 
 
-def response(offsets: Float[Array, " n"], directions: Float[Array, " z"]) -> Complex[Array, "n z"]:
-    return steering(offsets, directions)
+def from_angles(places: Array, angles: Array, elevations: Any, ways: int) -> Directions:
+    if places.ndim == 1:
+        on_axis = (angles == 0) | (angles == 180)
+        sines = jnp.sin(jnp.deg2rad(jnp.where(on_axis, 90, angles)))
+        per_unit = jnp.rad2deg(1 / jnp.abs(sines))[None]
+        cosines = jnp.cos(jnp.deg2rad(angles))
+        return Directions(cosines, jnp.ones_like(per_unit), per_unit, on_axis[None])
+    around, up = jnp.broadcast_arrays(jnp.deg2rad(angles), jnp.deg2rad(elevations))
+    vectors, quarter = unit_vectors(around, up), jnp.pi / 2
+    both = [unit_vectors(around + quarter, 0 * up), unit_vectors(around, up + quarter)]
+    tangents = jnp.stack(both[:ways])
+    centred = places - places.mean(axis=0)
+    seen = jnp.abs(centred @ tangents).max(axis=1)
+    # A step straight out of the sensors' plane shows only by shortening the part that is in it.
+    unseen = seen < _UNSEEN_SHARE_OF_APERTURE * jnp.abs(centred).max()
+    tangents = jnp.where(unseen[:, None], vectors, tangents)
+    radii = jnp.stack([jnp.cos(up), jnp.ones_like(up)][:ways])
+    at_pole = (jnp.abs(elevations) == 90) & (np.arange(ways) == 0)[:, None]
+    return Directions(vectors, tangents, jnp.rad2deg(1 / radii), unseen | at_pole)
 
 
-def coincide(offsets: Float[Array, " n"], directions: Float[Array, " z"]) -> Bool[Array, " z"]:
+def coincide(places: Float[Array, "n *d"], vectors: Float[Array, "*d z"]) -> Bool[Array, " z"]:
     """Where a source has the response of another, be it in the same direction or an alias."""
-    responses = response(offsets, directions)
-    likeness = squared(adjoint(responses) @ responses / len(offsets))
+    responses = steering(places - places.mean(axis=0), vectors)
+    likeness = squared(adjoint(responses) @ responses / len(places))
     return (likeness > 1 - _SAME_RESPONSE).sum(axis=1) > 1
 
 
-def ramps(offsets: Float[Array, " n"]) -> Float[Array, "k n"]:
-    """The patterns of phase error that look like a shift of every source."""
-    return offsets[None]
+def ramp_is_free(array: SensorArray, trusted: Any) -> bool:
+    """Whether a phase ramp can miss every trusted sensor, as it can unless they span the array."""
+    channels, dimensions = sorted(set(trusted)), len(array.principal_axes)
+    if array.is_line or len(channels) <= dimensions:
+        return len(channels) <= dimensions
+    arms = array.coordinates[channels] - array.coordinates[channels[0]]
+    return bool(np.linalg.matrix_rank(arms, _FLAT_SHARE_OF_APERTURE * array.aperture) < dimensions)
+
+
+def ramps(array: SensorArray, uncertain: tuple[int, ...]) -> Float[Array | np.ndarray, "k m"]:
+    """The patterns of phase error that look like a shift of every source.
+
+    They tilt about the trusted sensors, or else about the centre.
+    """
+    places, trusted = places_of(array), np.setdiff1d(range(len(array)), uncertain)
+    arms = places[np.array(uncertain)] - (places[trusted] if len(trusted) else places).mean(axis=0)
+    if array.is_line:
+        return arms[None]
+    patterns, sizes, _ = np.linalg.svd(arms @ array.principal_axes.T, full_matrices=False)
+    return patterns.T[sizes > _UNSEEN_SHARE_OF_APERTURE * array.aperture]

@@ -26,10 +26,12 @@ class Missing(IntFlag):
 _ADVICE = {
     Missing.RAMP: (
         "A phase ramp along the array looks exactly like a shift of every source, and nothing "
-        "fixes it: trust two sensors, or set fix_ramp or phase_std."
+        "fixes it: trust two sensors on a line, three that span a plane or four in 3-D, or set "
+        "fix_ramp or phase_std."
     ),
     Missing.OFF_AXIS: (
-        "A source lies on the array's axis, where the response does not change with its angle."
+        "A source lies where the response does not change with its angle: on a line's axis, in "
+        "the plane of the sensors, or for an azimuth, at the zenith."
     ),
     Missing.SIGNAL: "A source has no power, or a sensor has no gain, so the data hold none of it.",
     Missing.REFERENCE: (
@@ -41,7 +43,7 @@ _ADVICE = {
         "are too many sources for these sensors, or some coincide, alias or are coherent."
     ),
 }
-_QUANTITIES = ("std", "gain_std", "phase_std", "noise_std")
+_QUANTITIES = ("std", "gain_std", "phase_std", "noise_std", "elevation_std")
 
 
 class Bound(NamedTuple):
@@ -51,19 +53,21 @@ class Bound(NamedTuple):
     """
 
     std: Float[Array, "... sources"]
-    """Of each angle, in degrees."""
+    """Of each angle from a line's axis, or of each azimuth, in degrees."""
     gain_std: Float[Array, "... sensors"]
     """Of each gain's magnitude."""
     phase_std: Float[Array, "... sensors"]
     """Of each gain's phase, in degrees."""
     noise_std: Float[Array, "... levels"]
     """Of each noise level, in its own units."""
-    causes: Int[Array, "... 4"]
-    """`Missing` bits for each of the four fields above."""
+    causes: Int[Array, "... fields"]
+    """`Missing` bits for each of the four fields above, and for the elevations if unknown."""
+    elevation_std: Float[Array, "... sources"] | None = None
+    """Of each elevation, in degrees, if they are unknown."""
 
     @property
     def missing(self) -> dict[str, str]:
         """For each field that is infinite anywhere in the sweep, what is missing."""
-        causes = np.bitwise_or.reduce(np.reshape(self.causes, (-1, len(_QUANTITIES))))
-        pairs = zip(_QUANTITIES, causes.tolist(), strict=True)
+        causes = np.bitwise_or.reduce(np.reshape(self.causes, (-1, self.causes.shape[-1])))
+        pairs = zip(_QUANTITIES, causes.tolist(), strict=False)
         return {name: Missing(cause).advice for name, cause in pairs if cause}

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxdoa.bounds import directions
+from jaxdoa.core.geometry import steering
 from jaxdoa.core.matrices import squared
 
 # At this many points a beamwidth, no lobe's peak is missed by more than about 0.02 dB.
@@ -28,7 +28,7 @@ def shifts_in_sight(angles: np.ndarray, aperture: float) -> Float[np.ndarray, " 
 
 def beam_pattern(offsets: ArrayLike, shifts: ArrayLike) -> Float[Array, " s"]:
     """A beam's power at each difference of cosine from where it points, 1 at its peak."""
-    return squared(directions.response(jnp.asarray(offsets), jnp.asarray(shifts)).mean(axis=0))
+    return squared(steering(jnp.asarray(offsets), jnp.asarray(shifts)).mean(axis=0))
 
 
 def sidelobes(pattern: Float[Array, " s"]) -> Float[Array, " s"]:

@@ -11,6 +11,7 @@ from jaxtyping import Complex, Float
 
 from jaxdoa.bounds import directions
 from jaxdoa.bounds.fisher import fisher_matrix
+from jaxdoa.core.geometry import steering
 from jaxdoa.core.matrices import add_diagonal, adjoint, phasor, rescale, unpack
 from jaxdoa.models import gaussian
 
@@ -28,9 +29,10 @@ class Point(NamedTuple):
     num_snapshots: Float[Array, ""]
     phase_std: Float[Array, ""]
     """Degrees. Infinite if there is no prior."""
+    elevations: Float[Array, " z"] | None = None
 
 
-POINT_RANKS = (1, 2, 1, 1, 0, 0)
+POINT_RANKS = (1, 2, 1, 1, 0, 0, 1)
 
 
 class Parts(NamedTuple):
@@ -56,13 +58,16 @@ class Unknowns:
     num_levels: int
     uncertain: tuple[int, ...]
     """The channels whose gains are unknown."""
-    fix_ramp: bool
+    ramp_is_free: bool = False
+    """Whether neither trusted sensors nor `fix_ramp` settle the phases' tilt."""
+    ways: int = 1
+    """The unknown angles of each source: 2 with its elevation."""
 
     @property
     def sizes(self) -> Parts:
         count, gains = self.num_sources, len(self.uncertain)
         sources = {"uncorrelated": count, "stochastic": count**2, "deterministic": 2 * count**2}
-        return Parts(count, sources[self.model], self.num_levels, gains, gains)
+        return Parts(self.ways * count, sources[self.model], self.num_levels, gains, gains)
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -82,23 +87,21 @@ class Unknowns:
         places[list(self.uncertain)] = 1 + np.arange(len(values))
         return jnp.pad(values, (1, 0))[places]
 
-    def fixed_combinations(self, offsets: Array) -> Float[Array, "k p"] | None:
-        """With `fix_ramp`, the phases' tilt about the trusted sensors, or else about the centre."""
-        if not (self.fix_ramp and self.uncertain):
-            return None
-        trusted = np.setdiff1d(range(self.num_sensors), self.uncertain)
-        pivot = (offsets[trusted] if len(trusted) else offsets).mean(axis=0)
-        ramps = directions.ramps(offsets[np.array(self.uncertain)] - pivot)
-        return jnp.stack([self.join(Parts(0.0, 0.0, 0.0, 0.0, ramp)) for ramp in ramps])
+    def on_phases(self, values: Array) -> Array:
+        """A vector that is zero but for the phases."""
+        return self.join(Parts(0.0, 0.0, 0.0, 0.0, values))
+
+    def true_directions(self, places: Array, point: Point) -> directions.Directions:
+        return directions.from_angles(places, point.angles, point.elevations, self.ways)
 
 
-def snapshot_fisher(offsets: Array, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
+def snapshot_fisher(places: Array, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
     """The information that one snapshot in Gaussian noise holds on the unknowns."""
-    count, truth = unknowns.num_sources, directions.from_angles(point.angles)
+    count, truth = unknowns.num_sources, unknowns.true_directions(places, point)
     # From a far-off origin, a change of direction is almost all a change of the source's phase.
-    centre = offsets.mean(axis=0, keepdims=True)
-    at_centre = rescale(point.source_covariance, directions.response(centre, truth)[0])
-    basis, to_basis = _orthonormalising(directions.response(offsets - centre, truth))
+    centre = places.mean(axis=0, keepdims=True)
+    at_centre = rescale(point.source_covariance, steering(centre, truth.vectors)[0])
+    basis, to_basis = _orthonormalising(steering(places - centre, truth.vectors))
 
     def factors(moved: Parts) -> gaussian.Factors:
         gains, sources = point.gains, at_centre
@@ -110,9 +113,9 @@ def snapshot_fisher(offsets: Array, point: Point, unknowns: Unknowns) -> Float[A
         sources = to_basis @ sources @ adjoint(to_basis)
         if unknowns.model == "stochastic":
             sources += unpack(moved.sources.reshape(count, count))
-        steering = directions.response(offsets - centre, truth + moved.directions) @ basis
-        noise = jnp.broadcast_to(point.noise * (1 + moved.noise), len(offsets))
-        return gaussian.Factors(steering, gains, sources, noise)
+        response = steering(places - centre, truth.moved(moved.directions)) @ basis
+        noise = jnp.broadcast_to(point.noise * (1 + moved.noise), len(places))
+        return gaussian.Factors(response, gains, sources, noise)
 
     def mixing(moved: Parts) -> Complex[Array, "z z"]:
         real, imaginary = moved.sources.reshape(2, count, count)
@@ -126,19 +129,19 @@ def snapshot_fisher(offsets: Array, point: Point, unknowns: Unknowns) -> Float[A
             )
         return gaussian.expected_log_likelihood(factors(model), factors(true))
 
-    elements = count * max(count, len(offsets))
+    elements = count * max(count, len(places))
     return fisher_matrix(expected_log_likelihood, jnp.zeros(len(unknowns)), elements)
 
 
-def _orthonormalising(steering: Complex[Array, "n z"]) -> tuple[Array, Array]:
+def _orthonormalising(response: Complex[Array, "n z"]) -> tuple[Array, Array]:
     """A mixing of the sources that makes their responses orthonormal, and its inverse.
 
     No bound depends on it, but close sources would lose twice the digits without it.
     """
-    sensors, sources = steering.shape
-    identity = jnp.eye(sources, dtype=steering.dtype)
+    sensors, sources = response.shape
+    identity = jnp.eye(sources, dtype=response.dtype)
     if sources >= sensors:
         return identity, identity
-    overlaps = lax.stop_gradient(adjoint(steering) @ steering / sensors)
+    overlaps = lax.stop_gradient(adjoint(response) @ response / sensors)
     factor = adjoint(jnp.linalg.cholesky(add_diagonal(overlaps, _RIDGE)))
     return solve_triangular(factor, identity), factor
