@@ -10,15 +10,19 @@ from typer import Option
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.printing import print_json, print_table, print_warnings
-from jaxdoa.core.angles import LINE_CONVENTION
 from jaxdoa.core.errors import InputError
-from jaxdoa.estimators.table import find_method
+from jaxdoa.recordings.calibration import load_calibration
+from jaxdoa.recordings.locating import require_method
 
 _SOURCE_COLUMNS = {
     "angle": ("from axis °", ".2f"),
     "std": ("± °", ".2g"),
     "from_broadside": ("from broadside °", "+z.2f"),
     "compass": ("compass °", "05.1f"),
+    "elevation": ("elevation °", "+z.1f"),
+    "elevation_std": ("± °", ".2g"),
+    "speed": ("speed m/s", ".5g"),
+    "speed_std": ("± m/s", ".3g"),
     "power_db": ("power dB", "z.1f"),
     "frequency": ("Hz", ".7g"),
 }
@@ -26,6 +30,7 @@ _SENSOR_COLUMNS = {
     "channel": ("channel", "d"),
     "gain_db": ("gain dB", "+z.1f"),
     "phase": ("phase °", "+z.1f"),
+    "delay": ("delay s", "+z.2e"),
     "noise_db": ("noise dB", "z.1f"),
     "flags": ("flags", "s"),
 }
@@ -40,6 +45,20 @@ def locate(
     method: Annotated[str, Option(metavar="NAME", help="selfcal, robust, music...")] = "selfcal",
     trusted: Annotated[
         str | None, Option(metavar="LIST", help="Channels known to be calibrated, such as 0,7.")
+    ] = None,
+    elevation: Annotated[
+        float | None,
+        Option(metavar="DEG", help="Of the sources, if known. Otherwise it is searched for."),
+    ] = None,
+    sector: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="FROM TO", help="Angles to search. Azimuths run anticlockwise from +x."),
+    ] = None,
+    fit_speed: Annotated[
+        bool, Option("--fit-speed", help="Find the apparent speed, instead of the elevation.")
+    ] = False,
+    calibration: Annotated[
+        Path | None, Option(metavar="FILE", help="Responses from `jaxdoa calibrate`.")
     ] = None,
     start: inputs.Start = 0.0,
     duration: inputs.Duration = None,
@@ -68,9 +87,9 @@ def locate(
         )
     if band is None:
         raise InputError("Give the frequencies to use with --band LOW HIGH, in Hz.")
-    find_method(method)
+    require_method(method)
     if plot:
-        inputs.check_picture(plot, [*files, array])
+        inputs.check_picture(plot, [*files, array, calibration])
     recording, positions = recordings.open_array(
         files,
         array,
@@ -90,6 +109,10 @@ def locate(
         num_sources=num_sources,
         method=method,
         trusted=inputs.parse_channels(trusted) or (),
+        elevation=elevation,
+        sector=sector,
+        fit_speed=fit_speed,
+        calibration=load_calibration(calibration) if calibration else None,
         keep_dc=keep_dc,
     )
     document = _document(located, recording, method)
@@ -106,17 +129,28 @@ def locate(
 def _document(
     located: recordings.Located, recording: recordings.Recording, method: str
 ) -> dict[str, Any]:
-    found, narrow, compass = located.estimate, located.band, located.compass_bearings
+    found, array, compass = located.estimate, located.array, located.compass_bearings
+    *bins, _, length = located.band.snapshots.shape
+    unknown = np.full(len(located.angles), np.nan)
+    spreads = unknown if found.elevation_std is None else found.elevation_std[found.valid]
+    # Apparent speed goes as 1 / cos(elevation).
+    speed_std = (
+        located.speeds * np.tan(np.deg2rad(found.elevations[found.valid])) * np.deg2rad(spreads)
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
         power_db, noise_db = 10 * np.log10(found.powers), 10 * np.log10(found.noise)
         gain_db = 20 * np.log10(np.abs(found.gains))
     sources = [
         {
             "angle": angle,
-            "elevation": None,
             "std": found.std[k],
+            "elevation": located.elevations[k],
+            "elevation_std": spreads[k] if np.isfinite(located.elevations[k]) else None,
+            "mirror": located.mirrors[k],
+            "speed": located.speeds[k],
+            "speed_std": speed_std[k],
             "power_db": power_db[k],
-            "from_broadside": 90 - angle,
+            "from_broadside": 90 - angle if array.is_line else None,
             "compass": None if compass is None else compass[k],
             "aliases": located.aliases[k],
             "frequency": located.frequencies[k],
@@ -128,23 +162,26 @@ def _document(
             "channel": located.channels[n],
             "gain_db": gain_db[n],
             "phase": np.angle(found.gains[n], deg=True),
+            "delay": None if found.delays is None else found.delays[n],
             "noise_db": noise_db[n],
             "flags": flags,
         }
         for n, flags in enumerate(located.sensor_flags)
     ]
     return {
-        "convention": LINE_CONVENTION,
+        "convention": array.convention,
         "sources": sources,
         "sensors": sensors,
         "warnings": located.warnings,
         "common_offset_std": located.common_offset,
-        "axis": narrow.array.axis.round(6) + 0.0,
+        "axis": array.axis.round(6) + 0.0 if array.is_line else None,
         "method": method,
-        "band": narrow.band,
-        "frequency": narrow.frequency,
-        "wavelength": narrow.array.wavelength,
-        "num_snapshots": narrow.snapshots.shape[1],
+        "band": located.band.band,
+        "frequency": located.frequency,
+        "wavelength": array.wavelength,
+        "num_bins": bins[0] if bins else 1,
+        "num_snapshots": length,
+        "rejected": located.rejected,
         "duration": recording.duration,
         "start_time": recording.start_time and recording.start_time.isoformat(),
     }
@@ -152,20 +189,19 @@ def _document(
 
 def _print_tables(document: dict[str, Any]) -> None:
     began = f" from {document['start_time']}" if document["start_time"] else ""
-    typer.echo(
-        "{method} on {num_snapshots} snapshots, {duration:.4g} s{began}, at {frequency:.7g} Hz "
-        "(wavelength {wavelength:.4g} m)\n".format(**document, began=began)
-    )
-    typer.echo("Sources, strongest first" if document["sources"] else "No source was found.")
-    print_table(_SOURCE_COLUMNS, document["sources"])
-    axis = ", ".join(f"{part:.3g}" for part in document["axis"])
-    typer.echo(f"The axis points along (x, y, z) = ({axis}). ± is one standard error.")
-    if any(source["compass"] is not None for source in document["sources"]):
-        typer.echo("Compass bearings take y as north. A line cannot tell one from its mirror.")
+    where = "at {frequency:.7g} Hz (wavelength {wavelength:.4g} m)"
+    if document["num_bins"] > 1:
+        where = "in each of {num_bins} bins from {band[0]:.7g} to {band[1]:.7g} Hz"
+    heading = "{method} on {num_snapshots} snapshots, {duration:.4g} s{began}, " + where
+    typer.echo(heading.format(**document, began=began))
+    if document["rejected"]:
+        typer.echo(f"{100 * document['rejected']:.2g}% of the samples were rejected as impulses.")
+    typer.echo("\nSources, strongest first" if document["sources"] else "\nNo source was found.")
+    (_print_azimuths if document["axis"] is None else _print_angles)(document)
     if offset := document["common_offset_std"]:
         typer.echo(
             f"Blind calibration leaves an offset common to all sources, of about ±{offset:.2g}° at "
-            "broadside.\nIt is included in ±. Two calibrated channels (--trusted) remove it."
+            "broadside.\nIt is included in ±. Calibrated channels (--trusted) can remove it."
         )
     sensors, columns = document["sensors"], _SENSOR_COLUMNS
     if any(sensor["gain_db"] or sensor["phase"] for sensor in sensors):
@@ -174,3 +210,22 @@ def _print_tables(document: dict[str, Any]) -> None:
         typer.echo("\nSensors: this method takes their gains and phases to be right")
         columns = {key: columns[key] for key in ("channel", "noise_db", "flags")}
     print_table(columns, sensors)
+
+
+def _print_angles(document: dict[str, Any]) -> None:
+    print_table(_SOURCE_COLUMNS, document["sources"])
+    axis = ", ".join(f"{part:.3g}" for part in document["axis"])
+    typer.echo(f"The axis points along (x, y, z) = ({axis}). ± is one standard error.")
+    if any(source["compass"] is not None for source in document["sources"]):
+        typer.echo("Compass bearings take y as north. A line cannot tell one from its mirror.")
+
+
+def _print_azimuths(document: dict[str, Any]) -> None:
+    columns = _SOURCE_COLUMNS | {"angle": ("azimuth °", ".2f")}
+    print_table(columns | {"mirror": ("or azimuth, elevation °", ".1f")}, document["sources"])
+    typer.echo(
+        "Azimuths run anticlockwise from +x, and compass bearings clockwise from +y, taken as "
+        "north.\n± is one standard error."
+    )
+    if any(source["mirror"] for source in document["sources"]):
+        typer.echo("The direction is ambiguous: a flat array cannot tell its two sides apart.")

@@ -1,10 +1,17 @@
 """The picture of `jaxdoa locate`."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxdoa.plots.panels import decibels, draw_by_channel, draw_spectrum, mark_angles
-from jaxdoa.plots.style import new_figure
+from jaxdoa.plots.panels import (
+    decibels,
+    draw_by_channel,
+    draw_spectrum,
+    mark_angles,
+    relative_decibels,
+)
+from jaxdoa.plots.style import RED, new_figure
 from jaxdoa.recordings import Located
 
 
@@ -12,8 +19,15 @@ def located_figure(located: Located, method: str, title: str) -> Figure:
     """The spectrum with the sources on it, and each sensor's gain, phase and noise."""
     figure, ((spectrum, gain), (noise, phase)) = new_figure(2, 2)
     found = located.estimate
-    draw_spectrum(spectrum, found.grid, found.spectrum, method)
-    mark_angles(spectrum, located.angles, ", ".join(f"{x:.1f}°" for x in located.angles[:6]))
+    label = ", ".join(f"{x:.1f}°" for x in located.angles[:6])
+    if found.grid_elevations is None:
+        draw_spectrum(spectrum, found.grid, found.spectrum, method)
+        mark_angles(spectrum, located.angles, label)
+    else:
+        _draw_sky(spectrum, located, f"{method}: {label}")
+    if not located.array.is_line:
+        spectrum.set(xlim=(0, 360), xticks=range(0, 361, 60))
+        spectrum.set_xlabel("Azimuth, anticlockwise from +x (°)")
     spectrum.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     for axes, values, quantity in (
         (gain, decibels(np.abs(found.gains) ** 2), "Gain of the response (dB)"),
@@ -21,5 +35,22 @@ def located_figure(located: Located, method: str, title: str) -> Figure:
         (noise, decibels(found.noise), "Noise in the band (dB)"),
     ):
         draw_by_channel(axes, located.channels, values, quantity, located.sensor_flags)
-    figure.suptitle(f"{title}, at {located.band.frequency:.7g} Hz", parse_math=False)
+    figure.suptitle(f"{title}, at {located.frequency:.7g} Hz", parse_math=False)
     return figure
+
+
+def _draw_sky(axes: Axes, located: Located, label: str) -> None:
+    """The spectrum over azimuth and elevation, or over slowness if the speed was fitted."""
+    found = located.estimate
+    heights, marks = np.asarray(found.grid_elevations), located.elevations
+    axes.set_ylabel("Elevation (°)")
+    if found.speed_ratios is not None:
+        slowest = np.median(located.speeds / found.speed_ratios[found.valid]) / 1000
+        heights, marks = np.cos(np.deg2rad(heights)) / slowest, 1000 / located.speeds
+        axes.set_ylabel("Slowness (s/km)")
+    levels = relative_decibels(found.spectrum)
+    # A copy on either side closes the seam at 0°.
+    azimuths = np.concatenate([np.asarray(found.grid) + turn for turn in (-360, 0, 360)])
+    shades = axes.tricontourf(azimuths, np.tile(heights, 3), np.tile(levels, 3), 12, cmap="Blues")
+    axes.figure.colorbar(shades, ax=axes, label="Height below the peak (dB)")
+    axes.scatter(located.angles, marks, marker="+", s=90, color=RED, label=label, clip_on=False)

@@ -18,11 +18,15 @@ def decibels(power: Any) -> np.ndarray:
     return 10 * np.log10(np.where(power > 0, power, np.nan))
 
 
-def draw_spectrum(axes: Axes, grid: Any, spectrum: Any, label: str, colour: str = BLUE) -> None:
+def relative_decibels(spectrum: Any) -> np.ndarray:
     """Relative to its own peak, since not every method's spectrum is a level."""
     height = np.asarray(spectrum, float)
-    height = np.maximum(height / height.max(), 10 ** (-_SPECTRUM_RANGE_DB / 10))
-    axes.plot(grid, decibels(height), color=colour, label=label, linewidth=1.3)
+    return decibels(np.maximum(height / height.max(), 10 ** (-_SPECTRUM_RANGE_DB / 10)))
+
+
+def draw_spectrum(axes: Axes, grid: Any, spectrum: Any, label: str, colour: str = BLUE) -> None:
+    """With the labels of a line array."""
+    axes.plot(grid, relative_decibels(spectrum), color=colour, label=label, linewidth=1.3)
     axes.set(xlim=(0, 180), xticks=range(0, 181, 30))
     axes.set(xlabel="Angle from the array's axis (°)", ylabel="Height below the peak (dB)")
 

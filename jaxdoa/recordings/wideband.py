@@ -1,11 +1,11 @@
 """Turns samples into snapshots at each frequency of a wide band."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Complex, Float
 
+from jaxdoa.recordings.impulses import Blanker, is_a_source
 from jaxdoa.recordings.recording import Recording, checked_positive
 from jaxdoa.recordings.snapshots import (
     BINS_WANTED,
@@ -20,13 +20,8 @@ from jaxdoa.recordings.snapshots import (
 _CROSSINGS_IN_A_FRAME = 16
 # Two snapshots in each bin.
 _FEWEST_FRAMES = 4
+_AMPLE_BINS = 128
 _MOST_BINS = 512
-# An impulse is a sample this many median deviations from the median of its stretch: 6 σ.
-_IMPULSE_DEVIATIONS = 9.0
-_STRETCH = 64
-# Impulses whose squared coherence between channels is above this come from one direction.
-_COHERENCE_OF_A_SOURCE = 0.2
-_PROBED_BINS = 8
 
 
 class Wideband(NamedTuple):
@@ -57,13 +52,15 @@ def wideband(
         recording: From `open_recording` or `Recording.from_samples`.
         band: The lowest and highest frequency in Hz. For complex samples, the carrier is included.
         positions: One row a channel, in metres. With `speed`, they make the bins narrow enough for
-            the array. Without them the band gets 12 bins or more.
+            the array.
         speed: Of the waves, in metres a second.
         suppress_impulses: Take out short impulses, unless they keep coming from one direction.
         keep_dc: Keep the samples' mean, for a source at exactly the carrier.
     """
     low, high = checked_band(recording, band)
-    seconds = BINS_WANTED / (high - low)
+    # As many bins as snapshots in each: narrow bins separate sources that differ in spectrum.
+    balanced = np.sqrt((high - low) * recording.duration)
+    seconds = np.clip(balanced, BINS_WANTED, _AMPLE_BINS) / (high - low)
     if positions is not None:
         aperture = checked_sensors(recording, positions).aperture
         crossing = aperture / checked_positive(speed, "The speed")
@@ -97,49 +94,3 @@ def _snapshots(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool)
     frames = 2 * np.arange(spectra.shape[1] // 2) + bins[:, None] % 2
     kept = spectra[:, frames, np.arange(len(bins))[:, None]]
     return np.ascontiguousarray(kept.swapaxes(0, 1)) * len(bins) ** -0.5
-
-
-class Blanker:
-    """A `recording` whose impulses are replaced by the median of the samples around them."""
-
-    def __init__(self, source: Recording) -> None:
-        self._source, self._seen, self._rejected = source, 0, 0
-        self.recording = replace(source, fetch=self._fetch)
-
-    @property
-    def share(self) -> float:
-        """Of the samples read so far."""
-        return self._rejected / self._seen
-
-    def _fetch(self, first: int, last: int) -> np.ndarray:
-        samples = self._source.read(first, last)
-        padded = np.pad(samples, ((0, 0), (0, -samples.shape[1] % _STRETCH)), "symmetric")
-        stretches = padded.reshape(len(samples), -1, _STRETCH)
-        middle = _median(stretches.real)
-        if self._source.is_complex:
-            middle = middle + 1j * _median(stretches.imag)
-        deviations = np.abs(stretches - middle)
-        # The loudest of three stretches sets the scale, so that an onset is not an impulse.
-        scale = np.pad(_median(deviations), ((0, 0), (1, 1), (0, 0)))
-        scale = np.maximum.reduce([scale[:, :-2], scale[:, 1:-1], scale[:, 2:]])
-        impulses = (deviations > _IMPULSE_DEVIATIONS * scale) & (scale > 0)
-        self._seen += impulses.size
-        self._rejected += int(np.count_nonzero(impulses))
-        return np.where(impulses, middle, stretches).reshape(padded.shape)[:, : samples.shape[1]]
-
-
-def _median(stretches: np.ndarray) -> np.ndarray:
-    """Sorting short rows is several times faster than `np.median`."""
-    return np.sort(stretches)[..., _STRETCH // 2, None]
-
-
-def is_a_source(impulses: Complex[np.ndarray, "bins n l"]) -> bool:
-    """Whether the phases between channels repeat from one snapshot to another, beyond chance."""
-    probed = impulses[:: -(-len(impulses) // _PROBED_BINS)].astype(complex)
-
-    def across_snapshots(x: np.ndarray) -> float:
-        pairs = np.abs(x @ x.conj().swapaxes(1, 2)) ** 2 - powers @ powers.swapaxes(1, 2)
-        return float(np.triu(pairs, 1).sum())
-
-    powers = np.abs(probed) ** 2
-    return across_snapshots(probed) > _COHERENCE_OF_A_SOURCE * across_snapshots(np.abs(probed))

@@ -14,6 +14,10 @@ from jaxdoa.estimators.scene import Scene
 # learnt, as if one more sensor had been seen with these errors: a log, radians and radians.
 _DOF = 4.0
 _USUAL_ERRORS = (0.1, 0.15, 0.15)
+# With fewer sensors than this beyond the sources, an echo cannot be told from a phase error. The
+# scale of phases and delays is then held so low that only clear faults are fitted.
+_FEWEST_SPARE_SENSORS = 4
+_HELD_PHASE = 0.01
 # The mean precision of the Gaussians that touch that prior, over its mean curvature.
 PRIOR_OVERCONFIDENCE = (_DOF + 3) / (_DOF + 1)
 
@@ -71,6 +75,8 @@ class Model(NamedTuple):
         """MacKay's update, given how far the data, not the prior, set each error: 0 to 1."""
         energy = (self.spreads * self.precisions * self.errors**2).sum(axis=1)
         spreads = (energy + jnp.square(jnp.array(_USUAL_ERRORS))) / (determined.sum(axis=1) + 1)
+        if self.errors.shape[1] < len(self.present) + _FEWEST_SPARE_SENSORS:
+            spreads = spreads.at[1:].set(_HELD_PHASE**2)
         return self._replace(spreads=spreads[:, None].astype(self.spreads.dtype))
 
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, apart, phasor
+from jaxdoa.core.matrices import add_diagonal, apart, phasor, squared
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.core.result import Status
 from jaxdoa.estimators.contract import Fit
@@ -16,7 +16,6 @@ from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
 from jaxdoa.estimators.impulsive import ImpulsiveData, StudentNoise
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import floor_of
-from jaxdoa.estimators.robust import _weigh_raw as weigh_raw
 from jaxdoa.estimators.wideband.contract import Band, BandFit
 from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, Bins, Model, first_spreads
 from jaxdoa.estimators.wideband.placing import place_sources
@@ -59,12 +58,14 @@ def robust(
 ) -> BandFit:
     """As `selfcal`, in Student-t noise."""
     plan, snapshots = _plan(band, calibrate, trusted), band.trials.snapshots
-    weights, levels = jax.vmap(lambda y: weigh_raw(y, 1))(snapshots)
+    powers = squared(snapshots)
+    levels = jnp.exp(jnp.log(powers + _SILENCE).mean(axis=2))
     # Until its gain is fitted, a silent channel's noise is the signal that it lacks.
     levels = jnp.maximum(levels, jnp.median(levels, axis=1, keepdims=True) / 4)
     floor = jax.vmap(floor_of)(levels) + _SILENCE
     data = ImpulsiveData(jax.vmap(apart)(snapshots), floor, band.manifolds, 1)
-    noise = StudentNoise(levels + floor, jnp.full_like(band.relative, _FIRST_DOF), weights)
+    dof = jnp.full_like(band.relative, _FIRST_DOF)
+    noise = StudentNoise(levels + floor, dof, jnp.ones_like(powers))
     return _fit(band, manifold, data, noise, plan, tolerance, max_steps)
 
 
@@ -117,7 +118,7 @@ def _fit(
         variances=variances[..., kept] - common[..., None],
         powers=bin_powers[:, kept].sum(axis=0),
         noise=band.loudness @ model.noise.levels,
-        spectrum=jnp.where(lines > 0, lines, band.loudness @ best.spectra),
+        spectrum=jnp.maximum(lines, band.loudness @ best.spectra),
         gains=jnp.exp(log_amplitudes) * phasor(phases - lags),
         ramp_variance=common * PRIOR_OVERCONFIDENCE,
         steps=steps,
