@@ -1,26 +1,24 @@
 """`cbf`, `srp-phat` and `music` over a band: a spectrum for each bin, summed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.lanes import vmap_last
-from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, gram, invert, unit_phasor
 from jaxdoa.core.peaks import highest_peaks, vertices
 from jaxdoa.estimators.contract import Fit
 from jaxdoa.estimators.scoring import information, posterior
+from jaxdoa.estimators.standard.search import polish
 from jaxdoa.estimators.standard.subspace import rounding_level, signal_subspace
 from jaxdoa.estimators.wideband.contract import Band, BandFit, over_grids
 
-# In beamwidths.
-_LAST_STEP = 1e-3
-_LONGEST_STEP = 1 / 8
-_MAX_STEPS = 8
 # Bins without a source have no subspace to converge to, and would hold up all the others.
 _SUBSPACE_SLACK = 400
 
@@ -84,31 +82,18 @@ def _in_lanes(function: Callable[..., Array], *stacked: Array) -> Array:
 def _polish(
     band: Band, manifold: Manifold, matrices: Array, weights: Float[Array, "b z"], starts: Array
 ) -> Array:
-    """Newton's method from each start, toward a minimum of Σ weight aᴴ matrix a."""
-    count, limit = starts.shape[-1], _LONGEST_STEP * jnp.minimum(manifold.beamwidth, 1)
-
-    def derivatives(matrix: Array, steering: Array, slopes: Array) -> tuple[Array, Array]:
-        terms, turned = steering.conj() * (matrix @ steering), slopes * steering
-        image = jnp.stack([matrix @ columns for columns in turned])
-        bends = (turned.conj()[:, None] * image).real - slopes[:, None] * slopes * terms.real
-        return (slopes * terms.imag).sum(axis=1), bends.sum(axis=2)
-
-    def step(directions: Array) -> tuple[Array, Array]:
-        steering, slopes = _steering_and_slopes(band, directions)
-        slopes = slopes.reshape(len(slopes), -1, manifold.num_sensors, count)
-        gradients, curvatures = _in_lanes(derivatives, matrices, steering, slopes)
-        gradient = (weights[:, None] * gradients).sum(axis=0)
-        curvature = (weights[:, None, None] * curvatures).sum(axis=0)
-        inverse, log_det = jax.vmap(invert, -1, -1)(curvature)
-        move = jnp.where(jnp.isfinite(log_det), -(inverse * gradient).sum(axis=1), 0)
-        move = move.clip(-limit, limit).reshape(directions.shape)
-        return directions + move, jnp.abs(move).max() / manifold.beamwidth
-
-    return iterate(step, starts, tolerance=_LAST_STEP, max_steps=_MAX_STEPS).state
+    """The minima of Σ weight aᴴ matrix a, with the bins as parts of one long array."""
+    offsets = band.manifolds.offsets
+    joined = replace(manifold, offsets=offsets.reshape(-1, *offsets.shape[2:]))
+    return polish(Partial(_blockwise, matrices, weights), joined, starts).directions
 
 
-def _steering_and_slopes(band: Band, directions: Array) -> tuple[Array, Array]:
-    return jax.vmap(lambda x: (x.steering(directions), x.phase_slopes(directions)))(band.manifolds)
+def _blockwise(matrices: Array, weights: Float[Array, "b z"], columns: Array) -> Array:
+    """The columns come in groups, with one for each source."""
+    bins, size, _ = matrices.shape
+    image = _in_lanes(jnp.matmul, matrices, columns.reshape(bins, size, -1))
+    weighted = image.reshape(bins, -1, weights.shape[1]) * weights[:, None]
+    return weighted.reshape(columns.shape)
 
 
 def _describe(band: Band, directions: Array, valid: Array, spectrum: Array) -> BandFit:
@@ -124,7 +109,8 @@ def _describe(band: Band, directions: Array, valid: Array, spectrum: Array) -> B
         fisher = information(posterior(steering * jnp.sqrt(powers / noise)), slopes, False)
         return powers, noise, fisher[:count, :count]
 
-    steering, slopes = _steering_and_slopes(band, directions)
+    steering = jax.vmap(lambda x: x.steering(directions))(band.manifolds)
+    slopes = jax.vmap(lambda x: x.phase_slopes(directions))(band.manifolds)
     powers, noise, fishers = _in_lanes(for_bin, band.trials.covariance, valid * steering, slopes)
     bound = invert(add_diagonal(band.num_snapshots * fishers.sum(axis=0), 1.0))[0]
     powers *= band.loudness[:, None]

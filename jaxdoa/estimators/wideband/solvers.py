@@ -63,7 +63,8 @@ def robust(
     # Until its gain is fitted, a silent channel's noise is the signal that it lacks.
     levels = jnp.maximum(levels, jnp.median(levels, axis=1, keepdims=True) / 4)
     floor = jax.vmap(floor_of)(levels) + _SILENCE
-    data = ImpulsiveData(jax.vmap(apart)(snapshots), floor, band.manifolds, 1)
+    gaps = (powers.sum(axis=1) == 0).astype(powers.dtype)
+    data = ImpulsiveData(jax.vmap(apart)(snapshots), floor, band.manifolds, 1, gaps)
     dof = jnp.full_like(band.relative, _FIRST_DOF)
     noise = StudentNoise(levels + floor, dof, jnp.ones_like(powers))
     return _fit(band, manifold, data, noise, plan, tolerance, max_steps)
