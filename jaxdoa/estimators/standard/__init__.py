@@ -9,12 +9,12 @@ from jaxdoa.estimators.standard.mvdr import mvdr
 from jaxdoa.estimators.standard.root_music import root_music
 
 METHODS: dict[str, Method] = {
-    "cbf": Method(cbf, needs_line=True, is_thin=True),
-    "mvdr": Method(mvdr, needs_line=True),
-    "music": Method(music, needs_line=True, is_thin=True, spectrum_is_power=False),
+    "cbf": Method(cbf, is_thin=True),
+    "mvdr": Method(mvdr),
+    "music": Method(music, is_thin=True, spectrum_is_power=False),
     "root-music": Method(
         root_music, is_thin=True, needs_uniform_line=True, spectrum_is_power=False
     ),
     "esprit": Method(esprit, is_thin=True, needs_uniform_line=True),
-    "ml": Method(ml, needs_line=True),
+    "ml": Method(ml),
 }

@@ -28,8 +28,9 @@ def average(
     """The mean over `smoothing + 1` shifted subarrays, and over their mirror images if asked."""
     _check(manifold, num_sources, forward_backward, smoothing)
     if not (forward_backward or smoothing):
-        return Averaged(covariance, jnp.ones_like(manifold.offsets))
+        return Averaged(covariance, jnp.ones(len(covariance), manifold.grid.dtype))
     size, order = manifold.num_sensors - smoothing, manifold.order
+    assert order is not None
     ordered = covariance[order][:, order]
 
     def add_subarray(shift: Array, total: Array) -> Array:
@@ -46,13 +47,13 @@ def average(
 def _check(manifold: Manifold, num_sources: int, forward_backward: bool, smoothing: int) -> None:
     if forward_backward and not manifold.is_symmetric:
         raise InputError(
-            "forward_backward needs sensors placed symmetrically about the array's centre, and "
+            "forward_backward needs a line of sensors that is symmetric about its centre, and "
             "these are not. For coherent sources on any array, use ml."
         )
     if smoothing and not manifold.is_uniform:
         raise InputError(
-            "smoothing needs evenly spaced sensors, and these are not. For coherent sources on "
-            "any array, use ml."
+            "smoothing needs evenly spaced sensors on a line, and these are not. For coherent "
+            "sources on any array, use ml."
         )
     most = manifold.num_sensors - num_sources - 1
     if smoothing > most:

@@ -27,7 +27,7 @@ def esprit(
     """The eigenvalues of the Ψ that best solves U[:-1] Ψ = U[1:]."""
     covariance, _ = average(trial.covariance, manifold, num_sources, forward_backward, smoothing)
     signal = signal_subspace(covariance, num_sources, trial.num_snapshots)
-    basis = signal.basis[manifold.order[: manifold.num_sensors - smoothing]]
+    basis = signal.basis[manifold.order][: manifold.num_sensors - smoothing]
     ratios = eigenvalues(_shift_operator(basis, signal.present))
 
     # Each absent column of the basis leaves an eigenvalue of zero.

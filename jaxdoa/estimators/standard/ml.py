@@ -5,20 +5,22 @@ directions to search. Each source in turn is placed on the grid where it adds mo
 and then all move together by Fisher scoring.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Complex, Float
 
-from jaxdoa.core.loop import Run, choose, iterate
-from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal
+from jaxdoa.core.loop import Run, choose, fixed_point, iterate
+from jaxdoa.core.manifold import Directions, Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, squared
 from jaxdoa.core.peaks import highest_peaks
 from jaxdoa.core.result import Status
 from jaxdoa.estimators.contract import Fit, Trial
+from jaxdoa.estimators.standard.moves import advance, grid_ends, unit_lengths
 from jaxdoa.estimators.standard.roots import hermitian_eigen
-from jaxdoa.estimators.standard.search import within_grid
+from jaxdoa.estimators.standard.search import form_of, polish, spare_starts
 from jaxdoa.estimators.standard.sources import bound_of, describe, project, score_and_fisher, span
 from jaxdoa.estimators.standard.subspace import rounding_level
 
@@ -30,18 +32,20 @@ _LEAST_NEW_POWER = 1e-3
 # A source moves elsewhere only if that raises the log-likelihood of all snapshots by this much.
 _WORTHWHILE_GAIN = 0.05
 _MAX_SWEEPS = 5
+# Sources are fitted wherever they are, but of two directions alike, the one in the sector wins.
+_SHARE_OUTSIDE_SECTOR = 0.8
 
 
 class _Point(NamedTuple):
     """Directions, with the cost there and the way down from there."""
 
-    directions: Float[Array, " z"]
+    directions: Directions
     cost: Float[Array, ""]
     """Minus the log-likelihood of all snapshots, up to a constant."""
     blur: Float[Array, ""]
     """How far rounding may have moved the cost."""
-    step: Float[Array, " z"]
-    std: Float[Array, " z"]
+    step: Directions
+    std: Directions
 
 
 class _Search(NamedTuple):
@@ -59,40 +63,47 @@ def ml(trial: Trial, manifold: Manifold, num_sources: int, *, max_steps: int = 5
 
     `max_steps` limits the scoring after each placement.
     """
-    sources = jnp.arange(num_sources)
+    sources, fixed = jnp.arange(num_sources), lax.stop_gradient(trial)
 
     def place(search: _Search) -> tuple[_Search, Array]:
         best, moving = search.best, sources == search.turn % num_sources
         others, present = search.present & ~moving, search.present | moving
-        newcomer = _best_addition(trial.covariance, manifold, best.directions, others)
+        newcomer = _best_addition(fixed.covariance, manifold, best.directions, others)
         starts = jnp.where(moving, newcomer, best.directions)
-        run = _refine(trial, manifold, starts, present, max_steps)
+        run = _refine(fixed, manifold, starts, present, max_steps)
         better = best.cost - run.state.cost > _WORTHWHILE_GAIN + best.blur + run.state.blur
         search = search._replace(steps=search.steps + run.steps, turn=search.turn + 1)
         moved = search._replace(best=run.state, present=present, converged=run.converged, settled=1)
         search = choose(better, moved, search._replace(settled=search.settled + 1))
         return search, jnp.asarray(num_sources - search.settled)
 
-    nowhere, zero = _unevaluated(jnp.zeros(num_sources, manifold.grid.dtype)), jnp.int32(0)
+    shape = (*manifold.grid.shape[:-1], num_sources)
+    nowhere, zero = _unevaluated(jnp.zeros(shape, manifold.grid.dtype)), jnp.int32(0)
     start = _Search(nowhere, sources < 0, jnp.bool_(True), zero, zero, zero)
     search = iterate(place, start, tolerance=0, max_steps=_MAX_SWEEPS * num_sources).state
-    fit = describe(trial, manifold, search.best.directions, search.present)
+    directions = fixed_point(_plain_step, search.best.directions, (trial, manifold, search.present))
+    fit = describe(trial, manifold, directions, search.present)
     status = jnp.where(search.converged, Status.OK, Status.MAX_STEPS)
     return fit._replace(steps=search.steps, status=status)
 
 
-def _unevaluated(directions: Float[Array, " z"]) -> _Point:
+def _plain_step(directions: Directions, data: tuple[Trial, Manifold, Array]) -> Directions:
+    trial, manifold, present = data
+    return advance(directions, _evaluate(trial, manifold, directions, present).step, manifold)
+
+
+def _unevaluated(directions: Directions) -> _Point:
     """A point that any evaluated one improves on."""
-    zeros = jnp.zeros_like(directions)
-    return _Point(directions, cost=zeros[0] + jnp.inf, blur=zeros[0], step=zeros, std=zeros + 1)
+    zeros, zero = jnp.zeros_like(directions), jnp.zeros((), directions.dtype)
+    return _Point(directions, cost=zero + jnp.inf, blur=zero, step=zeros, std=zeros + 1)
 
 
 def _best_addition(
     covariance: Complex[Array, "n n"],
     manifold: Manifold,
-    directions: Float[Array, " z"],
+    directions: Directions,
     present: Bool[Array, " z"],
-) -> Float[Array, ""]:
+) -> Directions:
     """The direction that takes the most power from what the `present` sources leave."""
     _, basis = span(manifold, directions, present)
     projector = add_diagonal(-basis @ adjoint(basis), 1.0)
@@ -100,14 +111,23 @@ def _best_addition(
     rest -= (rest @ basis) @ adjoint(basis)
     least = _LEAST_NEW_POWER * manifold.num_sensors
     taken = manifold.scan(rest) / jnp.maximum(manifold.scan(projector), least)
-    # Not the peak's vertex: for a pair that is not yet split, that is the other source itself.
-    return manifold.grid[highest_peaks(taken, manifold, 1).index[0]]
+    favour = jnp.where(manifold.in_sector(manifold.grid), 1, _SHARE_OUTSIDE_SECTOR)
+    count = 1 + spare_starts(manifold)
+    peaks = highest_peaks(taken, replace(manifold, sector=None), count, taken * favour).index
+    if count > 1:
+        tops = polish(form_of(-rest), manifold, manifold.grid[:, peaks])
+        inside = squared(adjoint(basis) @ manifold.steering(tops.directions)).sum(axis=0)
+        heights = -tops.values / jnp.maximum(manifold.num_sensors - inside, least)
+        heights = jnp.maximum(heights, taken[peaks]) * jnp.broadcast_to(favour, taken.shape)[peaks]
+        peaks = peaks[heights.argmax(keepdims=True)]
+    # Not the peak's top: for a pair that is not yet split, that is the other source itself.
+    return manifold.grid[..., peaks]
 
 
 def _refine(
     trial: Trial,
     manifold: Manifold,
-    directions: Float[Array, " z"],
+    directions: Directions,
     present: Bool[Array, " z"],
     max_steps: int,
 ) -> Run[_Point]:
@@ -115,11 +135,11 @@ def _refine(
 
     def step(state: tuple[_Point, Array]) -> tuple[tuple[_Point, Array], Array]:
         point, share = state
-        moved = within_grid(point.directions + share * point.step, manifold)
+        moved = advance(point.directions, share * point.step, manifold)
         tried = _evaluate(trial, manifold, moved, present)
         gain = point.cost - tried.cost
         # Where rounding hides the gain, the slopes at both ends of the step still tell.
-        overshot = (tried.step + point.step / 2) @ (point.step / point.std**2) < 0
+        overshot = jnp.vdot(tried.step + point.step / 2, point.step / point.std**2) < 0
         accepted = (gain > point.blur) | ((gain >= -point.blur) & ~overshot)
         point = choose(accepted, tried, point)
         share = jnp.where(accepted, jnp.minimum(1.25 * share, 1), share / 2)
@@ -131,7 +151,7 @@ def _refine(
 
 
 def _evaluate(
-    trial: Trial, manifold: Manifold, directions: Float[Array, " z"], present: Bool[Array, " z"]
+    trial: Trial, manifold: Manifold, directions: Directions, present: Bool[Array, " z"]
 ) -> _Point:
     """The likelihood at its best noise and positive semidefinite source covariance."""
     size, length = manifold.num_sensors, trial.num_snapshots
@@ -144,16 +164,17 @@ def _evaluate(
 
     beams = (vectors * (1 - noise / levels)) @ adjoint(vectors) @ seen.unmix
     score, fisher = score_and_fisher(seen, beams, length / noise)
-    # A source pressed against the sector's edge stays, and the others move as if it must.
-    free = manifold.wraps | (
-        directions != jnp.where(score > 0, manifold.grid[0], manifold.grid[-1])
-    )
-    bound = bound_of(fisher * (free[:, None] & free))
-    step = bound @ (score * free)
+    if directions.ndim == 1 and not manifold.wraps:
+        # A source pressed against the grid's end stays, and the others move as if it must.
+        free = directions != jnp.where(score <= 0, *grid_ends(manifold))
+        score, fisher = score * free, fisher * (free[:, None] & free)
+    bound, lengths = bound_of(fisher, manifold), unit_lengths(directions, manifold)
+    step = (bound @ score).reshape(directions.shape) * lengths
     longest = _LONGEST_STEP_IN_BEAMWIDTHS * manifold.beamwidth
     step *= longest / jnp.maximum(jnp.abs(step).max(), longest)
     # No step can be finer than the rounding of a direction.
-    std = jnp.sqrt(diagonal(bound)) + jnp.finfo(step.dtype).eps / _LAST_STEP
+    std = jnp.sqrt(diagonal(bound)).reshape(step.shape) * lengths
+    std += jnp.finfo(step.dtype).eps / _LAST_STEP
     return _Point(directions, cost, length * rounding / noise, step, std)
 
 

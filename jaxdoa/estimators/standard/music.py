@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.standard.averaging import average
-from jaxdoa.estimators.standard.search import deepest_nulls
+from jaxdoa.estimators.standard.search import Form, deepest_nulls
 from jaxdoa.estimators.standard.sources import describe
 from jaxdoa.estimators.standard.subspace import signal_subspace
 
@@ -23,6 +24,10 @@ class NoiseProjector(NamedTuple):
 
     def apply(self, columns: Complex[Array, "n m"]) -> Complex[Array, "n m"]:
         return self.used[:, None] * columns - self.basis @ (adjoint(self.basis) @ columns)
+
+    @property
+    def form(self) -> Form:
+        return Partial(NoiseProjector.apply, self)
 
     def matrix(self) -> Complex[Array, "n n"]:
         return add_diagonal(-self.basis @ adjoint(self.basis), self.used)
@@ -45,6 +50,6 @@ def music(
     signal = signal_subspace(covariance, num_sources, trial.num_snapshots)
     projector = NoiseProjector(signal.basis, used)
     nulls = manifold.scan(projector.matrix())
-    directions, found = deepest_nulls(projector.apply, nulls, manifold, num_sources)
+    directions, found = deepest_nulls(projector.form, nulls, manifold, num_sources, anywhere=True)
     fit = describe(trial, manifold, directions, found & signal.present, projector.heights(nulls))
     return fit._replace(steps=signal.steps)

@@ -7,7 +7,7 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, invert, rescale
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.standard.averaging import average
-from jaxdoa.estimators.standard.search import deepest_nulls
+from jaxdoa.estimators.standard.search import deepest_nulls, form_of
 from jaxdoa.estimators.standard.sources import describe
 from jaxdoa.estimators.standard.subspace import rounding_level
 
@@ -33,7 +33,7 @@ def mvdr(
     load = jnp.maximum(loading * diagonal(trial.covariance).mean(), least)
     precision = rescale(invert(add_diagonal(covariance, load))[0], used)
     nulls = manifold.scan(precision)
-    directions, found = deepest_nulls(lambda a: precision @ a, nulls, manifold, num_sources)
+    directions, found = deepest_nulls(form_of(precision), nulls, manifold, num_sources)
     # No beam puts out more than the loudest eigenvector, whatever rounding says.
     spectrum = 1 / jnp.maximum(nulls, used.sum() / (diagonal(covariance).sum() + load))
     return describe(trial, manifold, directions, found, spectrum)

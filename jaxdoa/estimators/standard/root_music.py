@@ -12,7 +12,7 @@ from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.standard.averaging import average
 from jaxdoa.estimators.standard.music import NoiseProjector
 from jaxdoa.estimators.standard.roots import polynomial_roots
-from jaxdoa.estimators.standard.search import Minima, coincide, lowest, polish
+from jaxdoa.estimators.standard.search import Minima, coincide, following, lowest, polish
 from jaxdoa.estimators.standard.sources import describe
 from jaxdoa.estimators.standard.subspace import signal_subspace
 
@@ -37,7 +37,7 @@ def root_music(
     projector, size = NoiseProjector(signal.basis, used), manifold.num_sensors - smoothing
     lift = _LIFT_IN_EPSILONS * float(jnp.finfo(covariance.dtype).eps)
 
-    ordered = NoiseProjector(signal.basis[manifold.order[:size]], jnp.ones(size, used.dtype))
+    ordered = NoiseProjector(signal.basis[manifold.order][:size], jnp.ones(size, used.dtype))
     coefficients = _diagonal_sums(add_diagonal(ordered.matrix(), lift))
     run = polynomial_roots(coefficients, math.exp(-_SPURIOUS_DEPTH / size), mirrored=True)
 
@@ -77,7 +77,9 @@ def _sharpen(
     lift: float,
 ) -> Float[Array, " z"]:
     """Where a null is so deep that the lift moved its root, the null itself is the root."""
-    nulls = polish(projector.apply, manifold, directions)
+    nulls = polish(projector.form, manifold, directions)
     alone = (coincide(nulls.directions, manifold) & valid).sum(axis=1) == 1
     deep = nulls.values < _DEEP_NULL_IN_LIFTS * lift
-    return jnp.where(alone & deep, nulls.directions, directions)
+    return jnp.where(
+        alone & deep, following(projector.form, manifold, nulls.directions), directions
+    )

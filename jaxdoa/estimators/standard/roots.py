@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.loop import Run, iterate
+from jaxdoa.core.loop import Run, fixed_point, iterate
 from jaxdoa.core.matrices import add_diagonal, diagonal, squared
 
 # Aberth's method cubes its error, so a last step of this share of the roots' spacing leaves none.
@@ -24,8 +24,7 @@ def polynomial_roots(
     """
     degree = len(coefficients) - 1
     count = degree // 2 if mirrored else degree
-    derivative = jnp.pad(coefficients[1:] * np.arange(1, degree + 1, dtype=np.float32), (0, 1))
-    both = jnp.stack([coefficients, derivative], axis=1)
+    both = _with_derivative(lax.stop_gradient(coefficients))
     others = ~np.eye(count, dtype=bool)
 
     def step(roots: Array) -> tuple[Array, Array]:
@@ -43,7 +42,18 @@ def polynomial_roots(
     # An odd turn keeps the starts off the axes of symmetric polynomials, where they would stay.
     circle = radius * np.exp(2j * np.pi * (np.arange(count) + 0.3) / count)
     start = jnp.asarray(circle, coefficients.dtype)
-    return iterate(step, start, tolerance=2 * np.pi * _LAST_STEP, max_steps=_MAX_STEPS)
+    run = iterate(step, start, tolerance=2 * np.pi * _LAST_STEP, max_steps=_MAX_STEPS)
+    return run._replace(state=fixed_point(_newton_step, run.state, coefficients))
+
+
+def _newton_step(roots: Complex[Array, " r"], coefficients: Complex[Array, " m"]) -> Array:
+    value, slope = _evaluate(_with_derivative(coefficients), roots)
+    return roots - value * lax.stop_gradient(_reciprocal(slope))
+
+
+def _with_derivative(coefficients: Complex[Array, " m"]) -> Complex[Array, "m 2"]:
+    derivative = coefficients[1:] * np.arange(1, len(coefficients), dtype=np.float32)
+    return jnp.stack([coefficients, jnp.pad(derivative, (0, 1))], axis=1)
 
 
 def _evaluate(coefficients: Complex[Array, "m p"], points: Complex[Array, " r"]) -> Array:

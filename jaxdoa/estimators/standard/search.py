@@ -1,99 +1,165 @@
 """Minima of a quadratic form aᴴ X a over directions: found on the grid, then polished off it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+from jax.tree_util import Partial
 from jaxtyping import Bool, Complex, Float
 
-from jaxdoa.core.loop import iterate
-from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.loop import fixed_point, iterate
+from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.peaks import highest_peaks, ranks, vertices
+from jaxdoa.estimators.standard.moves import advance, unit_lengths
 
 Form = Callable[[Complex[Array, "n m"]], Complex[Array, "n m"]]
-"""Multiplies columns by the Hermitian matrix X."""
+"""Multiplies columns by the Hermitian matrix X. A pytree, so that derivatives can follow X."""
 
 # These four are in beamwidths. Newton's method squares its error, so the last step leaves none.
 _LAST_STEP = 3e-4
 _SAME_DIRECTION = 3e-3
 _LONGEST_STEP = 1 / 16
-_DETOURS = (0, 0.3, -0.3, 0.15, -0.15, 0.07, -0.07)
+_DETOURS = (0.3, -0.3, 0.15, -0.15, 0.07, -0.07)
 
 _MAX_STEPS = 40
 _DEEP_SHARE_OF_MEAN = 0.1
+_SPARE_STARTS = 4
 
 
 class Minima(NamedTuple):
-    directions: Float[Array, " z"]
+    directions: Directions
     values: Float[Array, " z"]
 
 
-def within_grid(directions: Array, manifold: Manifold) -> Array:
-    """Directions held to the sector that is searched."""
-    if manifold.wraps:
-        return manifold.in_sight(directions)
-    return jnp.clip(directions, manifold.grid[-1], manifold.grid[0])
+def form_of(matrix: Complex[Array, "n n"]) -> Form:
+    return Partial(jnp.matmul, matrix)
 
 
-def polish(form: Form, manifold: Manifold, starts: Float[Array, " z"]) -> Minima:
+def spare_starts(manifold: Manifold) -> int:
+    """A grid of two coordinates is too coarse to rank its peaks, so more of them are polished."""
+    return _SPARE_STARTS * (manifold.grid.ndim - 1)
+
+
+def polish(form: Form, manifold: Manifold, starts: Directions) -> Minima:
     """Newton's method from each start. A step's limit halves whenever the direction turns back."""
-    count, beamwidth = len(starts), manifold.beamwidth
+    form, starts = lax.stop_gradient((form, starts))
 
     def step(state: tuple[Minima, Array, Array]) -> tuple[tuple[Minima, Array, Array], Array]:
         (directions, _), last, limit = state
-        steering, slopes = manifold.steering(directions), manifold.phase_slopes(directions)
-        columns = jnp.concatenate([steering, slopes * steering], axis=1)
-        image = form(columns)
-        terms = steering.conj() * image[:, :count]
-        bends = (columns.conj() * image).real[:, count:]
-        gradient = (slopes * terms.imag).sum(axis=0)
-        curvature = (bends - slopes**2 * terms.real).sum(axis=0)
-        limit = jnp.where(gradient * last > 0, limit / 2, limit)
-        newton = jnp.where(curvature > 0, -gradient / curvature, -jnp.sign(gradient) * limit)
-        move = jnp.clip(newton, -limit, limit)
-        moved = Minima(within_grid(directions + move, manifold), terms.real.sum(axis=0))
-        return (moved, move, limit), jnp.abs(moved.directions - directions).max() / beamwidth
+        values, gradient, curvature = _derivatives(form, manifold, directions)
+        uphill = gradient * last if last.ndim == 1 else (gradient * last).sum(axis=0)
+        limit = jnp.where(uphill > 0, limit / 2, limit)
+        move = _newton(gradient, curvature, limit)
+        moved = advance(directions, move, manifold)
+        change = jnp.abs((moved - directions) * unit_lengths(moved, manifold)).max()
+        return (Minima(moved, values), move, limit), change / manifold.beamwidth
 
-    zeros = jnp.zeros_like(starts)
-    start = (Minima(starts, zeros), zeros, zeros + _LONGEST_STEP * beamwidth)
+    zeros = jnp.zeros(starts.shape[-1], starts.dtype)
+    limit = zeros + _LONGEST_STEP * starts.ndim * manifold.beamwidth
+    start = (Minima(starts, zeros), jnp.zeros_like(starts), limit)
     return iterate(step, start, tolerance=_LAST_STEP, max_steps=_MAX_STEPS).state[0]
 
 
-def coincide(directions: Float[Array, " z"], manifold: Manifold) -> Bool[Array, "z z"]:
+def following(form: Form, manifold: Manifold, minima: Directions) -> Directions:
+    """The same minima, with their derivative by the form."""
+    return fixed_point(_plain_step, minima, (form, manifold))
+
+
+def _plain_step(directions: Directions, data: tuple[Form, Manifold]) -> Directions:
+    form, manifold = data
+    _, gradient, curvature = _derivatives(form, manifold, directions)
+    return advance(directions, _newton(gradient, curvature, manifold.beamwidth), manifold)
+
+
+def _derivatives(form: Form, manifold: Manifold, directions: Directions) -> tuple[Array, ...]:
+    """The form, with half its gradient and half its curvature, as if the chart were flat."""
+    steering, slopes = manifold.steering(directions), manifold.phase_slopes(directions)
+    if directions.ndim == 2:
+        slopes /= (jnp.ones_like(directions) * unit_lengths(directions, manifold))[:, None]
+    ways = list(slopes.reshape(-1, *steering.shape))
+    columns = [steering, *(slope * steering for slope in ways)]
+    image, *images = jnp.split(form(jnp.concatenate(columns, axis=1)), len(columns), axis=1)
+    terms = steering.conj() * image
+    curvature = [
+        ((columns[1 + i].conj() * images[j]).real - ways[i] * ways[j] * terms.real).sum(axis=0)
+        for i in range(len(ways))
+        for j in range(i, len(ways))
+    ]
+    return terms.real.sum(axis=0), (slopes * terms.imag).sum(axis=-2), jnp.stack(curvature)
+
+
+def _newton(gradient: Array, curvature: Float[Array, "distinct z"], limit: Array) -> Array:
+    """Newton's step, with the curvature raised until the step is downhill and within the limit."""
+    tiny = jnp.finfo(gradient.dtype).eps ** 2
+    if gradient.ndim == 1:
+        return -gradient / jnp.maximum(curvature[0], jnp.abs(gradient) / limit + tiny)
+    (x, y), (xx, xy, yy) = gradient, curvature
+    gap = jnp.sqrt(((xx - yy) / 2) ** 2 + xy**2 + tiny)
+    least = jnp.maximum((xx + yy) / 2 - gap, jnp.sqrt(x**2 + y**2 + tiny) / limit)
+    middle, skew = least + gap, (xx - yy) / 2
+    downhill = jnp.stack([xy * y - (middle - skew) * x, xy * x - (middle + skew) * y])
+    return downhill / (least * (least + 2 * gap))
+
+
+def coincide(directions: Directions, manifold: Manifold) -> Bool[Array, "z z"]:
     """Which pairs of directions are the same one."""
-    gaps = manifold.wrap(directions[:, None] - directions)
-    return jnp.abs(gaps) < _SAME_DIRECTION * manifold.beamwidth
+    return manifold.distances(directions, directions) < _SAME_DIRECTION * manifold.beamwidth
 
 
 def lowest(candidates: Minima, count: int) -> Minima:
     """The `count` candidates of least value, in order, without sorting."""
     chosen = ranks(-candidates.values) == jnp.arange(count)[:, None]
-    return Minima(*(jnp.where(chosen, x, 0).sum(axis=1) for x in candidates))
+    return Minima(*(jnp.where(chosen, x[..., None, :], 0).sum(axis=-1) for x in candidates))
+
+
+def lowest_distinct(candidates: Minima, manifold: Manifold, count: int) -> Minima:
+    """As `lowest`, where a candidate that repeats an earlier one has an infinite value."""
+    directions, values = candidates
+    same = coincide(directions, manifold) & jnp.isfinite(values)
+    values = jnp.where(jnp.tril(same, -1).any(axis=1), jnp.inf, values)
+    return lowest(Minima(directions, values), count)
 
 
 def deepest_nulls(
-    form: Form, on_grid: Float[Array, " k"], manifold: Manifold, count: int
-) -> tuple[Float[Array, " z"], Bool[Array, " z"]]:
-    """The `count` lowest minima, lowest first, and which of them exist.
+    form: Form, on_grid: Float[Array, " k"], manifold: Manifold, count: int, anywhere: bool = False
+) -> tuple[Directions, Bool[Array, " z"]]:
+    """The `count` lowest minima in the sector, lowest first, and which of them exist.
 
     Nulls can be much narrower than the grid's step, so one dip on the grid may hide several. Then
     a sidelobe takes a source's place. While any null is that shallow, the search starts again from
-    beside those it has, and keeps the deepest of old and new.
+    beside those it has, and keeps the deepest of old and new. With `anywhere`, a deep null outside
+    the sector goes before a shallow one inside.
     """
-    detours = jnp.asarray(_DETOURS, on_grid.dtype) * manifold.beamwidth
-    deep = _DEEP_SHARE_OF_MEAN * on_grid.mean()
+    fixed, on_grid = lax.stop_gradient((form, on_grid))
+    kept, deep = count + spare_starts(manifold), _DEEP_SHARE_OF_MEAN * on_grid.mean()
+    detours = jnp.asarray(_detours(manifold.grid.ndim), on_grid.dtype) * manifold.beamwidth
+
+    def charged(directions: Directions, values: Array) -> Array:
+        if manifold.sector is None:
+            return values
+        return values + jnp.where(manifold.in_sector(directions), 0, deep if anywhere else jnp.inf)
 
     def search(state: tuple[Minima, Array]) -> tuple[tuple[Minima, Array], Array]:
         old, turn = state
-        new = polish(form, manifold, within_grid(old.directions + detours[turn], manifold))
-        directions, values = (jnp.concatenate(pair) for pair in zip(old, new, strict=True))
-        same = coincide(directions, manifold) & jnp.isfinite(values)
-        values = jnp.where(jnp.tril(same, -1).any(axis=1), jnp.inf, values)
-        best = lowest(Minima(directions, values), count)
-        return (best, turn + 1), best.values.max() - deep
+        new = polish(fixed, manifold, advance(old.directions, detours[turn], manifold))
+        new = new._replace(values=charged(*new))
+        both = Minima(*(jnp.concatenate(pair, axis=-1) for pair in zip(old, new, strict=True)))
+        best = lowest_distinct(both, manifold, kept)
+        return (best, turn + 1), best.values[count - 1] - deep
 
-    dips = highest_peaks(-on_grid, manifold, count)
-    start = Minima(vertices(on_grid, manifold, dips.index), jnp.full(count, jnp.inf, on_grid.dtype))
-    best, _ = iterate(search, (start, jnp.int32(0)), tolerance=0, max_steps=len(_DETOURS)).state
-    return best.directions, jnp.isfinite(best.values)
+    rank = -charged(manifold.grid, on_grid)
+    dips = highest_peaks(-on_grid, replace(manifold, sector=None), kept, rank)
+    start = Minima(vertices(on_grid, manifold, dips.index), jnp.full(kept, jnp.inf, on_grid.dtype))
+    best, _ = iterate(search, (start, jnp.int32(0)), tolerance=0, max_steps=len(detours)).state
+    directions = following(form, manifold, best.directions[..., :count])
+    return directions, jnp.isfinite(best.values[:count])
+
+
+def _detours(coordinates: int) -> np.ndarray:
+    """None at first, and then each along each coordinate."""
+    if coordinates == 1:
+        return np.array([0, *_DETOURS])
+    return np.vstack([[0, 0], np.kron(np.array(_DETOURS)[:, None], np.eye(2))])[..., None]

@@ -1,7 +1,7 @@
 """Powers, noise and standard errors, for sources at directions that any method has found.
 
 The model is R = A P Aᴴ + σ² I, with a full source covariance P. Q is an orthonormal basis of the
-steering vectors A, D their derivatives, and Π = I − Q Qᴴ.
+steering vectors A, D their derivatives by each coordinate in turn, and Π = I − Q Qᴴ.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Complex, Float
 
-from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, squared
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.standard.subspace import orthonormalize, rounding_level
 
-# Of a cosine about which nothing is known.
-_BLIND_VARIANCE = 1 / 3
 # A steering vector with less than this share of its length outside the others' span adds nothing.
 _LEAST_NEW_SHARE = 1e-3
 _DAMPING_IN_EPSILONS = 32
@@ -31,14 +29,14 @@ class Projection(NamedTuple):
     """Qᴴ R Q."""
     unmix: Complex[Array, "z z"]
     """Q unmix holds the beams that pass one source each and null the others."""
-    leak: Complex[Array, "z z"]
+    leak: Complex[Array, "p z"]
     """Dᴴ Π R Q, which is zero if the directions explain the covariance."""
-    curvature: Complex[Array, "z z"]
+    curvature: Complex[Array, "p p"]
     """Dᴴ Π D."""
 
 
 def span(
-    manifold: Manifold, directions: Float[Array, " z"], present: Bool[Array, " z"]
+    manifold: Manifold, directions: Directions, present: Bool[Array, " z"]
 ) -> tuple[Complex[Array, "n z"], Complex[Array, "n z"]]:
     """A and Q."""
     steering = jnp.where(present, manifold.steering(directions), 0)
@@ -48,12 +46,13 @@ def span(
 def project(
     covariance: Complex[Array, "n n"],
     manifold: Manifold,
-    directions: Float[Array, " z"],
+    directions: Directions,
     present: Bool[Array, " z"],
 ) -> Projection:
     """Everything about the sources that the likelihood and its derivatives need."""
     steering, basis = span(manifold, directions, present)
     tangents = 1j * manifold.phase_slopes(directions) * steering
+    tangents = tangents if directions.ndim == 1 else jnp.concatenate(list(tangents), axis=1)
     tangents -= basis @ (adjoint(basis) @ tangents)
     image, mix = covariance @ basis, adjoint(basis) @ steering
     inner = adjoint(basis) @ image
@@ -69,26 +68,27 @@ def project(
 
 def score_and_fisher(
     seen: Projection, beams: Complex[Array, "z z"], weight: Array
-) -> tuple[Float[Array, " z"], Float[Array, "z z"]]:
+) -> tuple[Float[Array, " p"], Float[Array, "p p"]]:
     """The log-likelihood's gradient in the directions, and their Fisher matrix.
 
     `beams` is `unmix` shrunk to the share of its output that is signal. `weight` is L / σ².
     """
+    beams = beams if len(seen.leak) == len(beams) else jnp.concatenate([beams, beams], axis=1)
     score = 2 * weight * (seen.leak * beams.T).real.sum(axis=1)
     signal = adjoint(beams) @ seen.inner @ beams
     return score, 2 * weight * (seen.curvature * signal.T).real
 
 
-def bound_of(fisher: Float[Array, "z z"]) -> Float[Array, "z z"]:
+def bound_of(fisher: Float[Array, "p p"], manifold: Manifold) -> Float[Array, "p p"]:
     """The Cramér-Rao bound, which for an absent source is no wider than all directions."""
-    floor = _damping(fisher) * jnp.abs(diagonal(fisher)) + 1 / _BLIND_VARIANCE
+    floor = _damping(fisher) * jnp.abs(diagonal(fisher)) + 1 / _blind_variance(manifold)
     return invert(add_diagonal(fisher, floor))[0]
 
 
 def describe(
     trial: Trial,
     manifold: Manifold,
-    directions: Float[Array, " z"],
+    directions: Directions,
     valid: Bool[Array, " z"],
     spectrum: Float[Array, " k"] | None = None,
 ) -> Fit:
@@ -112,20 +112,26 @@ def describe(
     powers = jnp.maximum(outputs - (noise + rounding) * noise_gains, 0)
     snr = jnp.where(powers > 0, powers / (noise * noise_gains), 0)
     score, fisher = score_and_fisher(seen, seen.unmix * (snr / (1 + snr)), length / noise)
-    bound = bound_of(fisher)
+    bound = bound_of(fisher, manifold)
 
     # The log-likelihood ratio for each source, against as many chances as there are beams.
     excess = snr * noise / (noise + rounding)
     evidence = length * ((spare + 1) * jnp.log1p(excess / (spare + 1)) - jnp.log1p(excess))
-    doubt = jax.nn.sigmoid(jnp.log(size) - evidence)
+    doubt = jax.nn.sigmoid(directions.ndim * jnp.log(size) - evidence)
+    variances = (diagonal(bound) + (bound @ score) ** 2).reshape(directions.shape)
     return Fit(
         directions=directions,
-        variances=diagonal(bound) + (bound @ score) ** 2 + doubt * _BLIND_VARIANCE,
+        variances=variances + doubt * _blind_variance(manifold),
         powers=powers,
         noise=jnp.full(size, noise),
         spectrum=line_spectrum(directions, powers, manifold) if spectrum is None else spectrum,
         valid=valid & (spare > 0),
     )
+
+
+def _blind_variance(manifold: Manifold) -> float:
+    """Of a cosine, or of an angle in radians, about which nothing is known."""
+    return 1 / 3 if manifold.is_linear else jnp.pi**2 / 3
 
 
 def _damping(matrix: Array) -> float:

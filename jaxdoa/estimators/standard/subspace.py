@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -36,19 +37,23 @@ def orthonormalize(columns: Complex[Array, "n z"], shortest: float = 0.0) -> Com
         row = lax.dynamic_index_in_dim(rows, k, keepdims=False, allow_negative_indices=False)
         overlaps = (rows * row.conj()).sum(axis=1)
         power = lax.dynamic_index_in_dim(overlaps, k, allow_negative_indices=False).real
-        shares = jnp.where((position > k) & (power > shortest**2), overlaps * (1 / power), 0)
+        shares = jnp.where(position > k, overlaps * (1 / _or_endless(power, shortest)), 0)
         return rows - shares[:, None] * row
 
     rows = lax.fori_loop(0, len(position) - 1, remove, columns.T)
-    power = squared(rows).sum(axis=1)
-    return rows.T * jnp.where(power > shortest**2, lax.rsqrt(power), 0)
+    return rows.T * lax.rsqrt(_or_endless(squared(rows).sum(axis=1), shortest))
+
+
+def _or_endless(power: Array, shortest: float) -> Array:
+    """Dividing by infinity gives zero, and unlike a choice after dividing, no NaN derivative."""
+    return jnp.where(power > shortest**2, power, jnp.inf)
 
 
 def signal_subspace(
     covariance: Complex[Array, "n n"], num_sources: int, num_snapshots: int
 ) -> Subspace:
     """The span of the eigenvectors with the `num_sources` largest eigenvalues."""
-    size = len(covariance)
+    size, given, covariance = len(covariance), covariance, lax.stop_gradient(covariance)
     total, rounding = diagonal(covariance).sum(), rounding_level(covariance)
 
     def step(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
@@ -68,7 +73,22 @@ def signal_subspace(
     run = iterate(step, (jnp.asarray(start), no_levels), tolerance=1.0, max_steps=_MAX_STEPS)
     basis, levels = run.state
     present = levels > 2 * rounding
-    return Subspace(jnp.where(present, basis, 0), present, run.steps)
+    return Subspace(jnp.where(present, _following(basis, given), 0), present, run.steps)
+
+
+@jax.custom_jvp
+def _following(basis: Complex[Array, "n z"], covariance: Complex[Array, "n n"]) -> Array:
+    """The basis, with the derivative of its span. The iteration's own would settle too slowly."""
+    return basis
+
+
+@_following.defjvp
+def _turn(values: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    basis, covariance = values
+    (levels, vectors), count = jnp.linalg.eigh(covariance), basis.shape[1]
+    noise, signal = vectors[:, :-count], vectors[:, -count:]
+    gaps = jnp.maximum(levels[-count:] - levels[:-count, None], rounding_level(covariance))
+    return basis, noise @ (adjoint(noise) @ tangents[1] @ signal / gaps) @ (adjoint(signal) @ basis)
 
 
 def _generic_basis(size: int, count: int) -> np.ndarray:
