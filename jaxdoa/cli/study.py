@@ -11,7 +11,7 @@ from typer import Argument, Option
 from jaxdoa import recordings, simulation
 from jaxdoa.cli.printing import print_table
 from jaxdoa.core.errors import InputError
-from jaxdoa.recordings.snapshots import _frame_and_bins, _transform
+from jaxdoa.recordings.wideband import wideband
 
 _Scenario = Annotated[
     str | None,
@@ -126,8 +126,9 @@ def _read_noise(folder: Path, noise: Any) -> np.ndarray:
         raise InputError("noise: The law 'recorded' needs the keys file and band.")
     whole = recordings.open_recording(folder / noise.file, sample_rate=noise.sample_rate)
     part = whole.excerpt(noise.start or 0.0, noise.duration)
-    size, bins = _frame_and_bins(part, *part.baseband(tuple(noise.band)))
-    return np.concatenate([block for block, *_ in _transform(part, size, bins, False)], axis=1)
+    by_bin = wideband(part, tuple(noise.band)).snapshots
+    # Frame by frame, so that an impulse stays in one run of snapshots.
+    return by_bin.transpose(1, 2, 0).reshape(part.num_channels, -1)
 
 
 def _print_results(results: Any, columns: dict[str, tuple[str, str]]) -> None:

@@ -22,6 +22,8 @@ _AXIS_LABELS = {
     "snr": "SNR (dB)",
     "num_snapshots": "Snapshots",
     "array.sensors": "Sensors",
+    "array.radius": "Radius",
+    "sources.known_elevation": "Elevation (degrees)",
     "sources.correlation": "Correlation of the sources",
     "errors.phase_std": "Standard deviation of the phase errors (degrees)",
     "errors.amplitude_std": "Standard deviation of the amplitude errors",
@@ -101,7 +103,11 @@ def plot_score(panel: Any, results: xr.Dataset, score: str, x: str | None) -> No
 def _label_axes(panel: Any, results: xr.Dataset, score: str, x: str | None) -> None:
     name, units = SCORES[score].long_name, SCORES[score].units
     panel.set_ylabel(f"{name} ({units})" if units else name)
-    panel.set_xlabel(_literal(_AXIS_LABELS.get(x or "", x or "")))
+    label = _AXIS_LABELS.get(x or "", x or "")
+    if label.startswith("sources.angles"):
+        meanings = (line.split(",")[0] for line in results.attrs["convention"].splitlines())
+        label += f" ({' or '.join(meanings)})"
+    panel.set_xlabel(_literal(label))
     if score not in _LINEAR_SCORES and (results[score] > 0).any():
         panel.set_yscale("log")
         _plain_ticks(panel.yaxis)

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from jaxdoa.bounds import Bound, crb
+from jaxdoa.bounds.directions import ramp_is_free
 from jaxdoa.core.errors import InputError
 from jaxdoa.models.noise import Gaussian
 from jaxdoa.simulation.results import empty_dataset, over_sweep
@@ -23,6 +25,8 @@ BOUND_OF = {
 """The variable that bounds each score."""
 
 _TRIALS_AVERAGED = 32
+# At a pole the azimuth has no bound, but a hair beside it the whole direction has the same one.
+_HIGHEST_ELEVATION = 90 - 1e-6
 _FREE_RAMP = (
     "A phase ramp looks like a shift of every source, so only scores with the ramp taken out have "
     "a bound. For the raw ones, trust two sensors or set bound.phase_std."
@@ -65,16 +69,23 @@ def _at_point(point: Scenario) -> tuple[dict[str, Any], list[str]]:
             bound = _bound(point, truth, model, options)
         except InputError as error:
             return values, [f"No bound: {error}"]
-        values[f"bound{suffix}"] = np.sqrt(np.mean(bound.std**2))
+        variances = _variances(bound, truth)
+        values[f"bound{suffix}"] = np.sqrt(np.mean(variances))
         if suffix == "":
-            values["source_bound"] = np.sqrt(np.mean(bound.std**2, axis=0))
+            values["source_bound"] = np.sqrt(np.mean(variances, axis=0))
         # With any other number of trusted sensors, the score sets the common factor another way.
         if options and len(point.errors.trusted) == 1:
             across = np.abs(truth.gains) * np.deg2rad(bound.phase_std)
             values[f"gain_bound{suffix}"] = np.sqrt(np.mean(bound.gain_std**2 + across**2))
-        if "std" in bound.missing:
-            notes.append(bound.missing["std"])
+        notes += [text for key, text in bound.missing.items() if key in ("std", "elevation_std")]
     return values, notes
+
+
+def _variances(bound: Bound, truth: Truth) -> Any:
+    """Of the error that is scored: with unknown elevations, the angle along the sphere."""
+    if bound.elevation_std is None:
+        return bound.std**2
+    return (bound.std * np.cos(np.deg2rad(truth.elevations))) ** 2 + bound.elevation_std**2
 
 
 def _fitting_model(point: Scenario) -> str:
@@ -85,21 +96,27 @@ def _fitting_model(point: Scenario) -> str:
 
 def _cases(point: Scenario) -> dict[str, dict[str, Any]]:
     """What is known of the gains, for the raw scores and for those with the ramp taken out."""
-    errors, settings = point.errors, point.bound
-    has_errors = errors.are_random or (errors.fixed_gains(len(point.array.build())) != 1).any()
+    errors, settings, array = point.errors, point.bound, point.array.build()
+    has_errors = errors.are_random or (errors.fixed_gains(len(array)) != 1).any()
     wanted = has_errors or settings.phase_std is not None
     if not (wanted if settings.unknown_gains is None else settings.unknown_gains):
         return {"": {}}
     unknown = {"unknown_gains": True, "trusted": errors.trusted}
     raw = unknown | {"phase_std": settings.phase_std}
-    if len(set(errors.trusted)) > 1:
+    if not ramp_is_free(array, errors.trusted):
         return {"": raw, "_ramp_out": raw}
-    return {"_ramp_out": raw | {"fix_ramp": True}} | ({"": raw} if settings.phase_std else {})
+    # Off a line, a ramp may lead the sources away from where they can be, and so show in the data.
+    has_raw = settings.phase_std or not array.is_line
+    return {"_ramp_out": raw | {"fix_ramp": True}} | ({"": raw} if has_raw else {})
 
 
 def _truths(point: Scenario) -> Truth:
     is_random = point.sources.jitter or point.errors.are_random
-    return draw_truths(make_plan(point, Gaussian()), _TRIALS_AVERAGED if is_random else 1)
+    truth = draw_truths(make_plan(point, Gaussian()), _TRIALS_AVERAGED if is_random else 1)
+    if point.sources.elevations is None:
+        return truth
+    below_poles = np.clip(point.sources.elevations, -_HIGHEST_ELEVATION, _HIGHEST_ELEVATION)
+    return truth._replace(elevations=below_poles)
 
 
 def _bound(point: Scenario, truth: Truth, model: str, options: dict[str, Any]) -> Bound:
@@ -112,8 +129,10 @@ def _bound(point: Scenario, truth: Truth, model: str, options: dict[str, Any]) -
         noise[:, :1] if is_white else noise,
         point.num_snapshots,
         model,
+        elevations=truth.elevations,
+        fix_elevations=point.sources.elevations is None,
         gains=truth.gains,
         noise_law=point.noise.build_law(),
         **options,
     )
-    return Bound(*map(np.asarray, bound))  # type: ignore[arg-type]
+    return jax.tree.map(np.asarray, bound)

@@ -49,7 +49,8 @@ class Chunk(NamedTuple):
 def choose_size(point: Scenario, wanted: int | None = None) -> int:
     """The trials in each chunk of a point: `wanted`, or by default what suits the device."""
     array = point.array.build()
-    samples = max(len(array) * point.num_snapshots, int(16 * array.aperture), _LEAST_TRIAL_SAMPLES)
+    grid = int(16 * array.aperture) ** (2 if point.sources.elevations else 1)
+    samples = max(len(array) * point.num_snapshots, grid, _LEAST_TRIAL_SAMPLES)
     on_cpu = jax.default_backend() == "cpu"
     room = _CPU_CHUNK_SAMPLES if on_cpu else _ACCELERATOR_CHUNK_SAMPLES
     if wanted is not None:
@@ -80,12 +81,14 @@ def run_chunk(chunk: Chunk, estimators: Mapping[str, Estimator]) -> dict[str, Ta
         found = jax.block_until_ready(estimate(trials.snapshots, array, **point.method_call(label)))
         seconds = (time.perf_counter() - began) / chunk.size
         steps = np.asarray(found.steps, np.float32)
-        sums[label] = scored(Answer(found.angles, found.std, found.gains, steps), [seconds])
+        up_std = np.nan * found.std if found.elevation_std is None else found.elevation_std
+        up = (found.elevations, up_std) if point.sources.elevations else ()
+        sums[label] = scored(Answer(found.angles, found.std, found.gains, steps, *up), [seconds])
     for label, function in estimators.items():
         snapshots = np.asarray(trials.snapshots)[: chunk.count]
-        answers, each = run_function(label, function, snapshots, array, len(point.sources.angles))
-        padded = (np.resize(x, (chunk.size, *x.shape[1:])) for x in answers)
-        sums[label] = scored(Answer(*padded), each)
+        answers, each = run_function(label, function, snapshots, point)
+        padded = jax.tree.map(lambda x: np.resize(x, (chunk.size, *x.shape[1:])), answers)
+        sums[label] = scored(padded, each)
     return sums
 
 

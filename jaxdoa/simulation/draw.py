@@ -10,6 +10,9 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
+from jaxdoa.bounds.checks import checked_elevations
+from jaxdoa.bounds.directions import places_of
+from jaxdoa.core.angles import unit_vectors
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray, steering
 from jaxdoa.core.matrices import adjoint
@@ -30,12 +33,14 @@ class Simulated(NamedTuple):
 class Scene(NamedTuple):
     """Everything about one trial except its waveforms and its samples of noise."""
 
-    offsets: Float[Array, " n"]
+    places: Float[Array, "n *d"]
     angles: Float[Array, " z"]
     source_covariance: Complex[Array, "z z"]
     gains: Complex[Array, " n"]
     noise: Float[Array, " n"]
     noise_law: Any
+    elevations: Float[Array, " z"] | None = None
+    """None on a line."""
 
 
 def simulate(
@@ -44,6 +49,7 @@ def simulate(
     angles: Any,
     *,
     num_snapshots: int,
+    elevations: Any = None,
     powers: Any = 1.0,
     noise: Any = 1.0,
     gains: Any = None,
@@ -56,8 +62,9 @@ def simulate(
     Args:
         key: A JAX random key. Each trial depends only on it and on the trial's index.
         array: The sensors.
-        angles: Degrees from the array's axis, one for each source.
+        angles: Degrees from a line's axis, or else of azimuth, one for each source.
         num_snapshots: Snapshots in a trial.
+        elevations: Degrees: one number, or one for each source. By default 0. A line takes none.
         powers: The variance of the sources: one number, or one for each.
         noise: The variance at the sensors' output, after the gains: one number, or one for each.
             It multiplies the power of `noise_law`'s samples.
@@ -72,13 +79,16 @@ def simulate(
             raise InputError(f"{name} must be a whole number, 1 or more, not {size!r}.")
     count, sensors = np.size(angles), len(array)
     powers = _each("powers", powers, count, "source", low=0)
+    low, high = (0, 180) if array.is_line else (-np.inf, np.inf)
+    elevations = checked_elevations(elevations, count, array.is_line)
     scene = Scene(
-        array.offsets,
-        _each("angles", angles, count, "source", low=0, high=180),
+        places_of(array),
+        _each("angles", angles, count, "source", low, high),
         source_covariance(powers, correlation),
         _each("gains", 1 if gains is None else gains, sensors, "sensor") + 0j,
         _each("noise", noise, sensors, "sensor", low=0),
         noise_law,
+        None if array.is_line else _each("elevations", elevations.squeeze(), count, "source"),
     )
     return _simulate(key, scene, num_snapshots, trials)
 
@@ -108,12 +118,20 @@ def draw_trial(key: Array, scene: Scene, num_snapshots: int) -> Simulated:
     """One trial. Scenes that differ only in their levels scale the same random numbers."""
     for_sources, for_noise = jax.random.split(key)
     unit_sources = _GAUSSIAN.sample(for_sources, (len(scene.angles), num_snapshots))
-    unit_noise = scene.noise_law.sample(for_noise, (len(scene.offsets), num_snapshots))
-    response = steering(scene.offsets, jnp.cos(jnp.deg2rad(scene.angles)))
+    unit_noise = scene.noise_law.sample(for_noise, (len(scene.places), num_snapshots))
+    response = steering(scene.places, vectors_toward(scene.angles, scene.elevations))
     with jax.default_matmul_precision("highest"):
         waveforms = _square_root(scene.source_covariance) @ unit_sources
         signal = gaussian.mean(response, scene.gains, waveforms)
     return Simulated(signal + jnp.sqrt(scene.noise)[:, None] * unit_noise, waveforms)
+
+
+def vectors_toward(angles: Array, elevations: Array | None) -> Float[Array, "*d z"]:
+    """Directions in degrees as `steering` takes them. Without elevations, a line's cosines."""
+    radians = jnp.deg2rad(angles)
+    return (
+        jnp.cos(radians) if elevations is None else unit_vectors(radians, jnp.deg2rad(elevations))
+    )
 
 
 @partial(jax.jit, static_argnums=(2, 3))

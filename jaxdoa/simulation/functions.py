@@ -8,25 +8,28 @@ from typing import Any
 import numpy as np
 
 from jaxdoa.core.geometry import SensorArray
+from jaxdoa.simulation.scenario import Scenario
 from jaxdoa.simulation.scores import Answer
 
 Estimator = Callable[[np.ndarray, SensorArray, int], Any]
 """`(snapshots, array, num_sources)` to angles, or to a dict with `angles`, `std`, `gains`, `steps`.
 
+With `sources.elevations` it needs `elevations` too, and may have `elevation_std`.
 An object with those attributes, such as an `Estimate`, serves as well as a dict.
 """
 
 
 def run_function(
-    label: str, function: Estimator, snapshots: Any, array: SensorArray, num_sources: int
+    label: str, function: Estimator, snapshots: Any, point: Scenario
 ) -> tuple[Answer, np.ndarray]:
     """The answer to each trial, NaN where the function failed, and the seconds that each took."""
-    count = len(snapshots)
+    count, array, num_sources = len(snapshots), point.array.build(), len(point.sources.angles)
     answers = Answer(
         np.full((count, num_sources), np.nan, np.float32),
         np.full((count, num_sources), np.nan, np.float32),
         np.full((count, len(array)), np.nan, np.complex64),
         np.full(count, np.nan, np.float32),
+        *np.full((2 * bool(point.sources.elevations), count, num_sources), np.nan, np.float32),
     )
     seconds, first_error = np.zeros(count), None
     for index, trial in enumerate(np.asarray(snapshots)):
@@ -34,7 +37,7 @@ def run_function(
         try:
             returned = function(own_copy, array, num_sources)
             seconds[index] = time.perf_counter() - began
-            _store(returned, answers, index)
+            _store(returned, answers, index, array.is_line)
         except Exception as error:
             seconds[index] = time.perf_counter() - began
             first_error = first_error or error
@@ -43,7 +46,7 @@ def run_function(
     return answers, seconds
 
 
-def _store(returned: Any, answers: Any, index: int) -> None:
+def _store(returned: Any, answers: Any, index: int, is_line: bool) -> None:
     """The angles go in last, so that a trial with any unusable part stays failed."""
     if not isinstance(returned, dict):
         returned = {"angles": returned} | {
@@ -54,8 +57,11 @@ def _store(returned: Any, answers: Any, index: int) -> None:
     angles = np.ravel(returned["angles"]).astype(np.float32, casting="same_kind")
     if len(angles) > answers.angles.shape[1]:
         raise ValueError(f"{len(angles)} angles for {answers.angles.shape[1]} sources")
-    if ((angles < 0) | (angles > 180)).any():
+    if is_line and ((angles < 0) | (angles > 180)).any():
         raise ValueError("angles must be degrees from the array's axis, 0 to 180")
+    if answers.elevations is not None:
+        answers.elevations[index, : len(angles)] = returned["elevations"]
+        answers.elevation_std[index, : len(angles)] = returned.get("elevation_std", np.nan)
     answers.std[index, : len(angles)] = returned.get("std", np.nan)
     answers.gains[index] = returned.get("gains", np.nan)
     answers.steps[index] = returned.get("steps", np.nan)

@@ -3,7 +3,7 @@
 import json
 import math
 from functools import lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -19,6 +19,9 @@ Positive = Annotated[float, Field(gt=0)]
 Decibels = Annotated[float, Field(ge=-100, le=100)]
 _Count = Annotated[int, Field(ge=1, le=MAX_SENSORS)]
 _Variance = Annotated[float, Field(ge=1e-12, le=1e12)]
+_Elevation = Annotated[float, Field(ge=-90, le=90)]
+# Left out of a saved scenario that has no use for it.
+_OFF_LINES: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 _LAWS: dict[str, tuple[type[NoiseLaw], tuple[str, ...]]] = {
     "gaussian": (Gaussian, ()),
@@ -30,12 +33,13 @@ _RECORDING_KEYS = ("file", "band", "sample_rate", "start", "duration")
 
 
 class Layout(Settings):
-    """`[array]`: a line of a named kind, or listed positions."""
+    """`[array]`: an array of a named kind, or listed positions."""
 
-    kind: Literal["uniform", "nested", "coprime"] = "uniform"
+    kind: Literal["uniform", "nested", "coprime", "ring", "rectangle"] = "uniform"
     sensors: _Count | list[_Count] | None = None
-    """A count. For a nested line, the two levels' counts; for a coprime one, the coprime pair."""
+    """A count, or a pair: nested levels' counts, coprime numbers, or columns and rows."""
     spacing: Positive = 0.5
+    radius: Positive | None = _OFF_LINES
     positions: list[float] | list[list[float]] | None = None
     wavelength: Positive = 1.0
 
@@ -49,14 +53,21 @@ class Layout(Settings):
             raise InputError("Give either sensors or positions.")
         if self.positions is not None and (self.kind, self.spacing) != ("uniform", 0.5):
             raise InputError("With positions, leave out kind and spacing.")
+        is_ring = self.kind == "ring"
+        if is_ring != (self.radius is not None) or (is_ring and self.spacing != 0.5):
+            raise InputError(
+                "A ring needs a radius in place of spacing, and no other kind has one."
+            )
         if self.sensors is not None:
-            shape = () if self.kind == "uniform" else (2,)
+            shape = () if self.kind in ("uniform", "ring") else (2,)
             if np.shape(self.sensors) != shape:
                 wanted = "a pair such as [3, 4]" if shape else "one number"
-                raise InputError(f"For a {self.kind} line sensors is {wanted}, not {self.sensors}.")
+                raise InputError(
+                    f"For a {self.kind} array sensors is {wanted}, not {self.sensors}."
+                )
         if self.kind == "coprime" and math.gcd(*np.ravel(self.sensors)) > 1:  # type: ignore[arg-type]
             raise InputError(f"sensors must be coprime, but {self.sensors} share a factor.")
-        _ = self.build().offsets  # refuses positions off a line
+        self.build()
         return self
 
 
@@ -64,6 +75,12 @@ class Layout(Settings):
 def _build_array(settings: str) -> SensorArray:
     layout = Layout.model_construct(**json.loads(settings))
     match layout.kind, layout.sensors:
+        case "ring", int(count):
+            return SensorArray.ring(count, layout.radius or 0, layout.wavelength)
+        case "rectangle", [columns, rows]:
+            if columns * rows > MAX_SENSORS:
+                raise InputError(f"An array can have {MAX_SENSORS} sensors, not {columns * rows}.")
+            return SensorArray.rectangle(columns, rows, layout.spacing, layout.wavelength)
         case "nested", [inner, outer]:
             steps = np.union1d(np.arange(inner), (inner + 1) * np.arange(1, outer + 1) - 1)
         case "coprime", [first, second]:
@@ -77,11 +94,15 @@ def _build_array(settings: str) -> SensorArray:
 
 
 class Sources(Settings):
-    """`[sources]`: circular Gaussian sources, in degrees from the array's axis."""
+    """`[sources]`: circular Gaussian sources, in degrees from a line's axis or of azimuth."""
 
-    angles: list[Annotated[float, Field(ge=0, le=180)]] = Field(
+    angles: list[Annotated[float, Field(ge=0, le=360)]] = Field(
         min_length=1, max_length=MAX_SOURCES
     )
+    elevations: list[_Elevation] | None = _OFF_LINES
+    """One for each source, which the methods must find too."""
+    known_elevation: _Elevation | None = _OFF_LINES
+    """In place of `elevations`: that of all sources, which the methods are told. By default 0."""
     levels_db: list[Decibels] | None = None
     """How far each source is above the scenario's `snr`."""
     correlation: float = Field(0.0, ge=-1, le=1)
@@ -96,12 +117,29 @@ class Sources(Settings):
         levels = np.array(self.levels_db or [0.0] * len(self.angles))
         return source_covariance(10 ** (levels / 10), self.correlation)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.levels_db is not None and len(self.levels_db) != len(self.angles):
-            raise InputError(f"levels_db needs {len(self.angles)} values, one for each angle.")
+    def true_elevations(self) -> np.ndarray:
+        return np.array(self.elevations or [self.known_elevation or 0.0] * len(self.angles))
+
+    def check_against(self, array: SensorArray) -> None:
+        """Refuse directions that this array cannot report."""
+        if array.is_level and min(self.elevations or [0]) < 0:
+            raise InputError("A level array cannot tell up from down: use elevations from 0 up.")
+        if not array.is_line:
+            return
+        if self.elevations is not None or self.known_elevation is not None:
+            raise InputError("A line measures only the angle from its axis: leave out elevations.")
+        if max(self.angles) > 180:
+            raise InputError(f"angles on a line lie from 0 to 180, not at {max(self.angles):g}.")
         if min(self.angles) < self.jitter or max(self.angles) > 180 - self.jitter:
             raise InputError(f"A jitter of {self.jitter} takes the angles outside 0 to 180.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, values in {"levels_db": self.levels_db, "elevations": self.elevations}.items():
+            if values is not None and len(values) != len(self.angles):
+                raise InputError(f"{key} needs {len(self.angles)} values, one for each angle.")
+        if self.elevations is not None and self.known_elevation is not None:
+            raise InputError("Give either elevations or known_elevation.")
         self.covariance()
         return self
 

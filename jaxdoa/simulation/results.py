@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxdoa.core.angles import LINE_CONVENTION
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.files import replacing
 from jaxdoa.simulation.scenario import Scenario
@@ -21,6 +20,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def empty_dataset(scenario: Scenario) -> xr.Dataset:
     """A dimension for each swept key, and what is needed to run the study again."""
+    is_swept = any(key.startswith("array") for key in scenario.sweep)
+    points = scenario.points() if is_swept else [scenario]
+    conventions = dict.fromkeys(point.array.build().convention for point in points)
     return xr.Dataset(
         coords={key: _coordinate(values) for key, values in scenario.sweep.items()},
         attrs={
@@ -29,7 +31,7 @@ def empty_dataset(scenario: Scenario) -> xr.Dataset:
             "seed": scenario.seed,
             "trials": scenario.trials,
             "data": "simulated",
-            "convention": LINE_CONVENTION,
+            "convention": "\n".join(conventions),
             "format_version": FORMAT_VERSION,
             "jaxdoa_version": version("jaxdoa"),
         },

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from jaxdoa.core.errors import InputError, unknown_name
+from jaxdoa.core.grids import Search
 from jaxdoa.estimators import checks
 from jaxdoa.estimators.table import find_method
 from jaxdoa.simulation.parts import Decibels, Errors, Layout, Noise, Positive, Sources
@@ -81,7 +82,10 @@ class Scenario(Settings):
 
     def method_call(self, label: str) -> dict[str, Any]:
         """The keywords of `estimate` for one of `methods`."""
-        return {"method": label, **self.methods[label], "num_sources": len(self.sources.angles)}
+        elevation = bool(self.sources.elevations) or self.sources.known_elevation
+        given = {"elevation": elevation} if elevation else {}
+        count = len(self.sources.angles)
+        return {"method": label, **given, **self.methods[label], "num_sources": count}
 
     @model_validator(mode="wrap")
     @classmethod
@@ -102,6 +106,8 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         array = self.array.build()
+        with errors_about("sources"):
+            self.sources.check_against(array)
         by_sensor = {
             "errors.amplitudes": self.errors.amplitudes,
             "errors.phases": self.errors.phases,
@@ -129,7 +135,8 @@ class Scenario(Settings):
         options, array = self.method_call(label), self.array.build()
         method = find_method(name := options.pop("method"))
         checks.checked_count(options.pop("num_sources"), name, method, array)
-        checks.checked_grid(options.pop("grid", method.grid))
+        search = Search(method.grid)._asdict()
+        checks.checked_search(array, *(options.pop(key, value) for key, value in search.items()))
         checks.checked_dtype(options.pop("dtype", "complex64"))
         checks.split_options(options, name, method, array)
         for key in _UNSCORED_OUTPUTS:

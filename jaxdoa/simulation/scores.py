@@ -1,6 +1,7 @@
 """How one trial's answer compares with the truth.
 
-Only `_offset`, `_guess_error` and `_move` know that a direction is an angle from a line.
+An error is a difference of angles on a line, the shorter way round between azimuths, and with
+unknown elevations the angle along the sphere.
 """
 
 from itertools import permutations
@@ -12,15 +13,19 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Int
 
+from jaxdoa.bounds.directions import ramp_is_free
 from jaxdoa.core.geometry import steering
-from jaxdoa.core.matrices import phasor, squared
+from jaxdoa.core.loop import choose
+from jaxdoa.core.matrices import add_diagonal, phasor, solve, squared
+from jaxdoa.simulation.draw import vectors_toward
 from jaxdoa.simulation.scenario import Scenario
 from jaxdoa.simulation.trials import Truth
 
 NORMAL_95 = 1.959964
 _MOST_SOURCES_TO_ENUMERATE = 5
 _RAMPS_PER_BEAMWIDTH = 3
-_MOST_BEAMWIDTHS_OF_RAMP = 80
+# Along each axis of a line, a plane and a volume.
+_MOST_BEAMWIDTHS_OF_RAMP = {1: 80, 2: 5, 3: 2}
 
 
 class Answer(NamedTuple):
@@ -30,32 +35,44 @@ class Answer(NamedTuple):
     std: Float[Array | np.ndarray, "... sources"]
     gains: Complex[Array | np.ndarray, "... sensors"]
     steps: Float[Array | np.ndarray, "..."]
+    elevations: Any = None
+    """None, as is their standard error, unless they are unknown."""
+    elevation_std: Any = None
 
 
 class Rules(NamedTuple):
     """What scoring needs to know of a scenario."""
 
-    offsets: Any
-    """Wavelengths from the mean of the `reference` sensors, about which a ramp turns."""
+    axes: Float[np.ndarray, "d 3"]
+    """The directions in which the sensors spread, and a ramp can run."""
+    offsets: Float[Any, "n d"]
+    """Wavelengths along them from the mean of the `reference` sensors, about which a ramp turns."""
     reference: Any
     """The trusted sensors, or all if there are none. They set the gains' common factor."""
     ramp_is_free: bool
-    ramps: Any
-    """The shifts of cos(angle) to search."""
+    ramps: Float[Any, "d k"]
+    """The shifts of the direction cosines to search."""
     outlier_degrees: float
 
 
 def make_rules(scenario: Scenario) -> Rules:
     array, trusted = scenario.array.build(), set(scenario.errors.trusted)
     reference = np.isin(np.arange(len(array)), list(trusted or range(len(array))))
-    # Up to a shift of 1 in cos(angle). Whole powers of two, so that few geometries compile again.
-    span = min(1.0, _MOST_BEAMWIDTHS_OF_RAMP / array.aperture)
-    reach = 2 ** int(np.ceil(np.log2(1 + _RAMPS_PER_BEAMWIDTH * span * array.aperture)))
+    axes = array.axis[None] if array.is_line else array.principal_axes
+    offsets = array.coordinates @ axes.T
+
+    def shifts(extent: float) -> np.ndarray:
+        # Up to 1 in a cosine. Whole powers of two, so that few geometries compile again.
+        span = min(1.0, _MOST_BEAMWIDTHS_OF_RAMP[len(axes)] / extent)
+        reach = 2 ** int(np.ceil(np.log2(1 + _RAMPS_PER_BEAMWIDTH * span * extent)))
+        return np.linspace(-span, span, 2 * reach + 1)
+
     return Rules(
-        array.offsets - array.offsets[reference].mean(),
+        axes,
+        offsets - offsets[reference].mean(axis=0),
         reference,
-        len(trusted) < 2,
-        np.linspace(-span, span, 2 * reach + 1),
+        ramp_is_free(array, trusted),
+        np.reshape(np.meshgrid(*map(shifts, np.ptp(offsets, axis=0))), (len(axes), -1)),
         scenario.outlier_degrees,
     )
 
@@ -74,15 +91,21 @@ def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Array]:
     ramp = jnp.where(rules.ramp_is_free, _ramp_between(gains, truth.gains, rules), 0)
     moved = _move(truth, ramp, rules)
 
-    order, errors, squares = _match(answer.angles, truth.angles)
-    found, distance = jnp.isfinite(errors), jnp.abs(errors)
-    apart = jnp.abs(_offset(truth.angles, truth.angles[:, None]))
-    nearest = jnp.where(jnp.eye(len(apart), dtype=bool), jnp.inf, apart).min(axis=1)
+    order, distance, squares = _match(answer, truth)
+    found = jnp.isfinite(distance)
+    errors = jnp.where(found, _offset(answer.angles[order], truth), jnp.nan)
+    itself = answer._replace(angles=truth.angles)
+    if answer.elevations is not None:
+        itself = itself._replace(elevations=truth.elevations)
+    nearest = jnp.where(jnp.eye(len(order), dtype=bool), jnp.inf, _apart(itself, truth)).min(axis=1)
     std = answer.std[order]
-    covered = (distance <= NORMAL_95 * std).mean()
+    covered = (jnp.abs(errors) <= NORMAL_95 * std).mean()
+    if answer.elevations is not None:
+        misses = jnp.abs(answer.elevations[order] - truth.elevations)
+        covered = (covered + (misses <= NORMAL_95 * answer.elevation_std[order]).mean()) / 2
     return {
         "rmse": squares.mean(),
-        "rmse_ramp_out": _match(answer.angles, moved.angles)[2].mean(),
+        "rmse_ramp_out": _match(answer, moved)[2].mean(),
         "source_rmse": squares,
         "bias": errors,
         "resolution_rate": (distance < nearest / 2).all(),
@@ -96,15 +119,14 @@ def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Array]:
     }
 
 
-def _match(found: Any, truth: Array) -> tuple[Array, Array, Array]:
-    """For each true source: which estimate is its own, the error, and the squared error charged."""
-    offsets = _offset(found, truth[:, None])
+def _match(answer: Answer, truth: Truth) -> tuple[Array, Array, Array]:
+    """For each true source: which estimate is its own, how far off, and the square charged."""
+    apart = _apart(answer, truth)
     # A missing estimate costs the same wherever it goes, so it takes the source that is left over.
-    order = _assign(jnp.where(jnp.isfinite(offsets), offsets**2, 0))
-    errors = _offset(found[order], truth)
-    is_found = jnp.isfinite(errors)
-    squares = jnp.where(is_found, errors**2, _guess_error(truth))
-    return order, jnp.where(is_found, errors, jnp.nan), squares
+    order = _assign(jnp.where(jnp.isfinite(apart), apart**2, 0))
+    distance = jnp.take_along_axis(apart, order[:, None], axis=1)[:, 0]
+    squares = jnp.where(jnp.isfinite(distance), distance**2, _guess_error(answer, truth))
+    return order, distance, squares
 
 
 def _assign(cost: Float[Array, "z z"]) -> Int[Array, " z"]:
@@ -119,37 +141,65 @@ def _assign(cost: Float[Array, "z z"]) -> Int[Array, " z"]:
     return columns[jnp.argsort(rows)]
 
 
-def _offset(found: Array, truth: Array) -> Array:
-    return found - truth
+def _offset(angles: Any, truth: Truth) -> Array:
+    """Signed degrees, with the true sources on the last axis."""
+    gaps = angles - truth.angles
+    return gaps if truth.elevations is None else gaps - 360 * jnp.round(gaps / 360)
 
 
-def _guess_error(truth: Array) -> Array:
-    """The mean squared error of a guess drawn uniformly from 0 to 180 degrees."""
-    return 180**2 / 12 + (truth - 90) ** 2
+def _apart(answer: Answer, truth: Truth) -> Float[Array, "true found"]:
+    if answer.elevations is None:
+        return jnp.abs(_offset(answer.angles[:, None], truth)).T
+    found = vectors_toward(jnp.asarray(answer.angles), answer.elevations)[:, None]
+    true = vectors_toward(truth.angles, truth.elevations)[:, :, None]
+    # An arc cosine would lose small angles.
+    chords = (jnp.linalg.norm(x, axis=0) for x in (found - true, found + true))
+    return jnp.rad2deg(2 * jnp.arctan2(*chords))
 
 
-def _move(truth: Truth, ramp: Array, rules: Rules) -> Truth:
-    """The other truth, with this ramp in its gains, that gives the very same data."""
-    cosines = jnp.clip(jnp.cos(jnp.deg2rad(truth.angles)) - ramp, -1, 1)
-    angles = jnp.where(ramp == 0, truth.angles, jnp.rad2deg(jnp.arccos(cosines)))
-    gains = truth.gains * phasor(2 * jnp.pi * rules.offsets * ramp)
-    return truth._replace(angles=angles, gains=gains)
+def _guess_error(answer: Answer, truth: Truth) -> Array | float:
+    """The mean squared error of a guess drawn uniformly: on 0 to 180, the circle or the sphere."""
+    if truth.elevations is None:
+        return 180**2 / 12 + (truth.angles - 90) ** 2
+    return 180**2 * (1 / 3 if answer.elevations is None else 1 / 2 - 2 / np.pi**2)
 
 
-def _ramp_between(found: Array, truth: Array, rules: Rules) -> Array:
-    """The least-squares slope, as a shift in cos(angle), of the phases of found / truth."""
+def _move(truth: Truth, ramp: Float[Array, " d"], rules: Rules) -> Truth:
+    """The other truth, with this ramp in its gains, that gives the same data, or the nearest."""
+    vectors, elevations = vectors_toward(truth.angles, truth.elevations), None
+    if truth.elevations is None:
+        angles = jnp.rad2deg(jnp.arccos(jnp.clip(vectors - ramp, -1, 1)))
+    else:
+        vectors -= (ramp @ rules.axes)[:, None]
+        if len(ramp) == 2:
+            normal = jnp.cross(*rules.axes)
+            above = normal @ vectors
+            rest = jnp.sqrt(jnp.maximum(1 - squared(rules.axes @ vectors).sum(axis=0), 0))
+            # A source in the plane goes to its upper side, which is the one that is searched.
+            side = jnp.where(jnp.abs(above) < 1e-6, normal[2], above)
+            vectors += normal[:, None] * (jnp.copysign(rest, side) - above)
+        x, y, z = vectors
+        angles, elevations = jnp.rad2deg(
+            jnp.arctan2(jnp.stack([y, z]), jnp.stack([x, jnp.hypot(x, y)]))
+        )
+    gains = truth.gains * phasor(2 * jnp.pi * rules.offsets @ ramp)
+    return choose((ramp == 0).all(), truth, Truth(angles, gains, truth.noise, elevations))
+
+
+def _ramp_between(found: Array, truth: Array, rules: Rules) -> Float[Array, " d"]:
+    """The least-squares slope, as a shift of the cosines, of the phases of found / truth."""
     ratio = found * truth.conj()
     heard = ratio != 0
     turns = jnp.where(heard, phasor(jnp.angle(ratio)), 0)
     # The phases wrap, so a search comes first. Of ramps that alias, it takes the gentlest.
     fits = squared(turns @ steering(rules.offsets, rules.ramps).conj())
-    coarse = rules.ramps[(fits * (1 - 0.01 * jnp.abs(rules.ramps))).argmax()]
-    left = turns * phasor(-2 * jnp.pi * rules.offsets * coarse)
+    coarse = rules.ramps[:, (fits * (1 - 0.01 * jnp.abs(rules.ramps).sum(axis=0))).argmax()]
+    left = turns * phasor(-2 * jnp.pi * rules.offsets @ coarse)
     phases = jnp.angle(left * left.sum().conj())
     reference = rules.reference & heard
     common = (phases * reference).sum() / jnp.maximum(reference.sum(), 1)
-    arms = rules.offsets * heard
-    slope = (arms * (phases - common)).sum() / jnp.maximum((arms**2).sum(), 1e-30)
+    arms = rules.offsets.T * heard
+    slope = solve(add_diagonal(arms @ arms.T, 1e-30), arms @ (phases - common)[:, None])[:, 0]
     return jnp.where((jnp.angle(ratio) == 0).all(), 0, coarse + slope / (2 * jnp.pi))
 
 

@@ -120,9 +120,9 @@ def _fingerprint(
     for label, function in estimators.items():
         for chunk in (firsts[0], firsts[-1]):
             snapshots = np.asarray(chunk._replace(size=_PROBE_TRIALS).draw().snapshots)
-            array, count = chunk.point.array.build(), len(chunk.point.sources.angles)
-            answers, _ = run_function(label, function, snapshots, array, count)
-            digest.update(repr([np.round(part, 3).tolist() for part in answers]).encode())
+            answers, _ = run_function(label, function, snapshots, chunk.point)
+            rounded = [np.round(part, 3).tolist() for part in answers if part is not None]
+            digest.update(repr(rounded).encode())
     return digest.hexdigest()
 
 

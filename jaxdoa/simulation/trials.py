@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
+from jaxdoa.bounds.directions import places_of
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.simulation.draw import Scene, draw_trial
@@ -25,6 +26,8 @@ class Truth(NamedTuple):
     gains: Complex[Array, "... sensors"]
     noise: Float[Array, "... sensors"]
     """The level at each sensor's output."""
+    elevations: Any = None
+    """Shaped like `angles`, or None on a line."""
 
 
 class Trials(NamedTuple):
@@ -91,8 +94,9 @@ def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
     array, errors = scenario.array.build(), scenario.errors
     untrusted = ~np.isin(np.arange(len(array)), errors.trusted)
     nominal: dict[str, Any] = {
-        "offsets": array.offsets,
+        "places": places_of(array),
         "angles": np.array(scenario.sources.angles),
+        "elevations": None if array.is_line else scenario.sources.true_elevations(),
         "source_covariance": source_covariance_of(scenario),
         "gains": errors.fixed_gains(len(array)),
         "noise": np.broadcast_to(scenario.noise.variance, len(array)),
@@ -145,8 +149,9 @@ def _draw_truth(key: Array, plan: Plan) -> Truth:
     spread = jax.random.uniform(key, (2 * sensors + len(nominal.angles),), minval=-1, maxval=1)
     amplitudes, phases, shifts = jnp.split(spread, [sensors, 2 * sensors])
     angles = nominal.angles + plan.jitter * jnp.where(plan.jitter_each, shifts, shifts[0])
+    angles = angles if nominal.elevations is None else angles % 360
     # A uniform variable on ±√3 has a standard deviation of 1.
     gains = nominal.gains * (1 + 3**0.5 * plan.amplitude_std * amplitudes)
     gains *= phasor(3**0.5 * plan.phase_std * phases)
     noise = nominal.noise * jnp.where(plan.noise_through_gains, squared(gains), 1)
-    return Truth(angles, gains, noise)
+    return Truth(angles, gains, noise, nominal.elevations)
