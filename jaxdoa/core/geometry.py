@@ -62,12 +62,12 @@ class SensorArray:
         cls, num_sensors: int, spacing: float = 0.5, wavelength: float = 1.0
     ) -> "SensorArray":
         """Evenly spaced sensors along x, the first at the origin."""
-        return cls(np.arange(num_sensors) * spacing, wavelength)
+        return cls(np.arange(_count(num_sensors)) * spacing, wavelength)
 
     @classmethod
     def ring(cls, num_sensors: int, radius: float, wavelength: float = 1.0) -> "SensorArray":
         """Sensors on a circle about the origin, anticlockwise from +x."""
-        turns = 2 * np.pi * np.arange(num_sensors) / num_sensors
+        turns = 2 * np.pi * np.arange(_count(num_sensors)) / num_sensors
         return cls(radius * np.stack([np.cos(turns), np.sin(turns)], axis=1), wavelength)
 
     @classmethod
@@ -75,7 +75,9 @@ class SensorArray:
         cls, columns: int, rows: int, spacing: float = 0.5, wavelength: float = 1.0
     ) -> "SensorArray":
         """A grid in the x-y plane, row by row along x, with the first sensor at the origin."""
-        return cls(spacing * np.indices((rows, columns))[::-1].reshape(2, -1).T, wavelength)
+        return cls(
+            spacing * np.indices((_count(rows), _count(columns)))[::-1].reshape(2, -1).T, wavelength
+        )
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -168,6 +170,7 @@ class SensorArray:
 
     def channels(self, numbers: Any, name: str) -> tuple[int, ...]:
         """`numbers` as distinct, rising channels of this array. `name` is for the error."""
+        numbers = numbers.tolist() if isinstance(numbers, np.ndarray | Array) else numbers
         given = list(numbers) if isinstance(numbers, Iterable) else [numbers]
         if not all(is_integer(n) and 0 <= n < len(self) for n in given):
             raise InputError(f"{name} must list channels from 0 to {len(self) - 1}, not {numbers}.")
@@ -180,6 +183,12 @@ class SensorArray:
             return steering(jnp.asarray(self.offsets), jnp.cos(radians))
         vectors = unit_vectors(radians, jnp.deg2rad(jnp.asarray(elevations, float)))
         return steering(jnp.asarray(self.coordinates), vectors)
+
+
+def _count(sensors: Any) -> int:
+    if not is_integer(sensors) or not 1 <= sensors <= MAX_SENSORS:
+        raise InputError(f"A count of sensors is a whole number to {MAX_SENSORS}, not {sensors!r}.")
+    return sensors
 
 
 def _checked_positions(positions: Any) -> np.ndarray:

@@ -60,8 +60,6 @@ def build_manifold(array: SensorArray, search: Search, dtype: Any) -> Manifold:
 @lru_cache(maxsize=16)
 def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
     """Kept for the next call, which with one small trial costs less than this does."""
-    if array.is_traced:
-        raise InputError("Estimators need fixed positions: make the SensorArray outside jit.")
     layout, real = _lay_out(array, search), np.finfo(dtype).dtype
     centre = layout.places.mean(axis=0)
     offsets = layout.places - centre

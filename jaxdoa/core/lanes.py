@@ -159,8 +159,9 @@ def _while_loop(step: JaxprEqn, args: list[Any], lanes: int) -> list[Array]:
         return _replay(params["cond_jaxpr"], [*args[:first], *state], lanes)[0]
 
     def advance(state: list[Array]) -> list[Array]:
+        go = running(state)
         moved = spread(_replay(params["body_jaxpr"], [*args[first:second], *state], lanes))
-        return list(map(partial(jnp.where, running(state)), moved, state))
+        return [jnp.where(go, new, old) for new, old in zip(moved, state, strict=True)]
 
     return lax.while_loop(lambda state: running(state).any(), advance, spread(args[second:]))
 
@@ -168,7 +169,7 @@ def _while_loop(step: JaxprEqn, args: list[Any], lanes: int) -> list[Array]:
 def _is_counted_loop(step: JaxprEqn) -> bool:
     """Whether a scan is a `fori_loop`: it slices no input and stacks no output."""
     body = step.params["jaxpr"].jaxpr
-    pairs = zip([*step.invars, *step.outvars], [*body.invars, *body.outvars], strict=True)
+    pairs: Any = zip([*step.invars, *step.outvars], [*body.invars, *body.outvars], strict=True)
     return all(outer.aval.shape == inner.aval.shape for outer, inner in pairs)
 
 

@@ -1,5 +1,7 @@
 """Routines for the small Hermitian matrices of one trial."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
@@ -129,7 +131,7 @@ def _invert_by_bordering(matrix: Array) -> tuple[Array, Array]:
         column = [sum(x * matrix[j, k] for j, x in enumerate(row)) for row in inverse]
         pivot = matrix[k, k].real - sum((matrix[k, j] * x).real for j, x in enumerate(column))
         edge = [*column, -jnp.ones((), matrix.dtype)]
-        padded = [*([*row, 0] for row in inverse), [0] * (k + 1)]
+        padded: list[list[Any]] = [*([*row, 0] for row in inverse), [0] * (k + 1)]
         inverse = [
             [x + a * jnp.conj(b) * (1 / pivot) for x, b in zip(row, edge, strict=True)]
             for row, a in zip(padded, edge, strict=True)

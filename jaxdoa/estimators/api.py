@@ -103,7 +103,7 @@ def _run(
     def run() -> Estimate:
         manifold, angles, elevations = prepare_search(array, search, dtype)
         solve = partial(_estimate, program, manifold, traced)
-        if data.ndim == 2 or isinstance(data, Array) or _is_tracing():
+        if data.ndim == 2 or isinstance(data, Array) or _is_tracing(traced):
             found = solve(data)
         else:
             found = map_blocks(solve, data.reshape(-1, *data.shape[-2:]))
@@ -163,6 +163,6 @@ def _with_batch(found: Estimate, batch: Any) -> Estimate:
     return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
 
 
-def _is_tracing() -> bool:
-    """Whether this call is inside the user's `jit`, where results cannot be read on the host."""
-    return isinstance(jax.device_put(0), jax.core.Tracer)
+def _is_tracing(options: dict[str, Any]) -> bool:
+    """Whether this call is inside the user's transformation, where results cannot be read on the host."""
+    return any(isinstance(x, jax.core.Tracer) for x in [jax.device_put(0), *options.values()])

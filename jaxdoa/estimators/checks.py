@@ -15,13 +15,26 @@ from jaxdoa.core.grids import Search
 from jaxdoa.estimators.contract import Method
 
 MAX_SOURCES = 64
+MAX_OPTION = 10**6
+_LEAST_APERTURE = 0.005
 
 
 def _as_array(data: Any, name: str, array: SensorArray) -> Any:
     if not isinstance(array, SensorArray):
         raise InputError(f"The array must be a jaxdoa.SensorArray, not {type(array).__name__}.")
+    if isinstance(data, jax.Array):
+        return data
+    if np.ma.is_masked(data):
+        raise InputError(f"Some of the {name} are masked. Fill them, or leave them out.")
+    values = _rectangular(data, name)
+    # JAX would read the bytes of a big-endian array as they lie.
+    native = np.complex64 if values.itemsize == 8 else np.complex128
+    return values.astype(native, copy=False) if values.dtype.kind == "c" else values
+
+
+def _rectangular(data: Any, name: str) -> np.ndarray:
     try:
-        return data if isinstance(data, jax.Array) else np.asarray(data)
+        return np.asarray(data)
     except ValueError as error:
         raise InputError(f"The {name} must be a rectangular array: {error}") from error
 
@@ -47,9 +60,9 @@ def checked_snapshots(snapshots: Any, array: SensorArray) -> Any:
     """The snapshots as an array of shape (..., sensors, snapshots)."""
     snapshots = _as_array(snapshots, "snapshots", array)
     shape, sensors = snapshots.shape, len(array)
-    if snapshots.dtype.kind != "c":
+    if snapshots.dtype.kind != "c" or _is_real_in_disguise(snapshots):
         raise InputError(
-            f"Snapshots must be complex, not {snapshots.dtype}. Real samples cannot tell an angle "
+            "Snapshots must be complex, and these are real. Real samples cannot tell an angle "
             "from its mirror image: make snapshots from them with jaxdoa.recordings.narrowband."
         )
     if len(shape) < 2:
@@ -72,6 +85,18 @@ def checked_snapshots(snapshots: Any, array: SensorArray) -> Any:
             "snapshots themselves, or call jaxdoa.estimate_from_covariance."
         )
     return snapshots
+
+
+def _is_real_in_disguise(snapshots: Any) -> bool:
+    """Whether the first trial is real samples cast to complex. A source at broadside is exempt."""
+    if not isinstance(snapshots, np.ndarray) or snapshots.ndim < 2 or snapshots.size == 0:
+        return False
+    first = snapshots[(0,) * (snapshots.ndim - 2)]
+    return (
+        not first[:, -1].imag.any()
+        and not first.imag.any()
+        and bool((first != first[0]).any() and np.isfinite(first).all())
+    )
 
 
 def _asymmetry(squares: Any) -> float:
@@ -106,6 +131,8 @@ def checked_search(
     array: SensorArray, grid: Any, elevation: Any, sector: Any, slowness: Any
 ) -> Search:
     """Where to search, in a form that can be hashed."""
+    if array.is_traced:
+        raise InputError("Estimators need fixed positions: make the SensorArray outside jit.")
     if array.is_line and (elevation is not False or slowness):
         raise InputError("A line of sensors measures one angle, so no elevation and no slowness.")
     if not isinstance(elevation, bool):
@@ -114,24 +141,32 @@ def checked_search(
         elevation = float(elevation)
     if slowness and elevation is not False:
         raise InputError("Elevation and slowness cannot be told apart: search for one of them.")
+    if array.aperture < _LEAST_APERTURE:
+        raise InputError(
+            f"The array is only {array.aperture:.2g} wavelengths long, too short to show a direction. Are positions and wavelength in the same unit?"
+        )
     most = 180 if array.is_line else 360
     if not (is_integer(grid) and grid >= 2):
-        angles = np.asarray(grid)
+        angles = _rectangular(grid, "grid")
         usable = angles.ndim == 1 and len(angles) >= 3 and angles.dtype.kind in "iuf"
         usable = usable and elevation is not True and not slowness
-        if not (usable and angles[0] >= 0 and angles[-1] <= most and (np.diff(angles) > 0).all()):
+        if not (
+            usable and angles[0] >= 0 and angles[-1] <= most and (angles[1:] > angles[:-1]).all()
+        ):
             raise InputError(
                 "grid must be a number of points for each beamwidth, 2 or more, or, when one angle "
                 f"is searched, at least three rising angles between 0 and {most} degrees."
             )
     grid = int(grid) if is_integer(grid) else tuple(angles.tolist())
+    if sector is None and isinstance(grid, tuple) and grid[-1] - grid[0] < 0.9 * most:
+        sector = grid[0], grid[-1]
     return Search(grid, elevation, _checked_sector(sector, array), bool(slowness))
 
 
 def _checked_sector(sector: Any, array: SensorArray) -> tuple[float, float] | None:
     if sector is None:
         return None
-    ends = np.asarray(sector)
+    ends = _rectangular(sector, "sector")
     if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 < abs(ends[1] - ends[0]) <= 360:
         raise InputError(f"sector must be two different angles in degrees, not {sector!r}.")
     first, last = ends.tolist()
@@ -163,7 +198,8 @@ def split_options(
     for key, default in defaults.items():
         if default is inspect.Parameter.empty and key not in options:
             raise InputError(f"{name} needs the keyword {key}.")
-    static, traced = {}, {}
+    static: dict[str, Any] = {}
+    traced: dict[str, Any] = {}
     for key, value in sorted(options.items()):
         if key not in defaults:
             raise unknown_name(f"keyword for {name}:", key, [*defaults, "dtype", *Search._fields])
@@ -183,10 +219,17 @@ def _checked_option(key: str, value: Any, default: Any, array: SensorArray) -> A
         return bool(value)
     if isinstance(default, int):
         least = min(default, 1)
-        if not is_integer(value) or value < least:
-            raise InputError(f"{key} must be a whole number, {least} or more, not {value!r}.")
+        if not is_integer(value) or not least <= value <= MAX_OPTION:
+            raise InputError(
+                f"{key} must be a whole number from {least} to {MAX_OPTION}, not {value!r}."
+            )
         return int(value)
-    if isinstance(default, float) and not isinstance(value, jax.Array):
+    if isinstance(default, str) and not isinstance(value, str):
+        raise InputError(f"{key} must be a name such as {default!r}, not {value!r}.")
+    if isinstance(default, float) and not (isinstance(value, jax.core.Tracer) and value.ndim == 0):
+        value = (
+            value.item() if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0 else value
+        )
         if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
             raise InputError(f"{key} must be a number, 0 or more, not {value!r}.")
         return float(value)

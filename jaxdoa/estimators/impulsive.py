@@ -100,6 +100,8 @@ class ImpulsiveData:
     manifold: Manifold
     group: int = field(metadata={"static": True})
     """How many samples share a weight: one, or a whole snapshot."""
+    gaps: Float[Array, " l"] | float = 0.0
+    """1 for a snapshot of zeros, which counts as ordinary noise and not as a perfect fit."""
 
     def read(self, scene: Scene, noise: StudentNoise, shares: Array) -> Reading:
         """One round of q(x), then q(λ), and from them the gradient and the next scales and ν."""
@@ -110,6 +112,7 @@ class ImpulsiveData:
         x = source_posteriors(b, y, noise.weights)
         residual = y - times_parts(b, x.means)
         errors = residual[0] ** 2 + residual[1] ** 2 + (self.floor / noise.levels)[:, None]
+        errors += self.gaps
         # Folded into the product, the transpose would send it to a kernel eight times slower.
         doubts = lax.optimization_barrier(_pairs(b).T) @ x.covariances
         energy = errors + doubts
@@ -120,8 +123,9 @@ class ImpulsiveData:
         spread = jnp.broadcast_to(weights, errors.shape) @ x.covariances.T
         spread = jax.vmap(unpack)(spread.reshape(size, count, count))
         pull = (correlate(influence, x.means) - (b[:, :, None] * spread).sum(axis=1)) / length
-        mean_squares = (x.means**2).mean(axis=2).sum(axis=0)
-        source_energy = mean_squares + diagonal(x.covariances.mean(axis=1).reshape(count, count))
+        mean_products = correlate(x.means, x.means) / length
+        moments = mean_products + unpack(x.covariances.mean(axis=1).reshape(count, count))
+        mean_squares, source_energy = diagonal(mean_products), diagonal(moments)
         slopes = self.manifold.phase_slopes(scene.directions)
 
         # An M-estimator's curvature is the mean slope of its influence function, weight x residual.
@@ -130,6 +134,8 @@ class ImpulsiveData:
         curvature = mean_weight - _mean(drops)
         q = posterior(b * jnp.sqrt(curvature))
         leverage = q.leverage.mean()
+        # q(x) was fitted to the old weights. Take out the part of the pull that refitting would.
+        pull -= jnp.sqrt(curvature) * q.filter @ (adjoint(b) @ pull - add_diagonal(moments, -1.0))
         # Fitting the sources flattens that slope, most where it is steep.
         steepness = _mean((weights - drops) ** 2 + drops**2 / self.group) / curvature**2
         kept = 1 - jnp.minimum(leverage * steepness, (1 + leverage) / 2)

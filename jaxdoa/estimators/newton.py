@@ -19,7 +19,7 @@ _LIMITS = (0.25, 1.5, 0.7, 0.7)
 _DAMPING = (1.0, 0.1, 0.3, 0.3)
 _PINNED = 1e20
 # The phases' spread is known only roughly, so it is taken wide, which keeps their weights even.
-_SPREAD_MARGIN = 3.0
+_SPREAD_MARGIN = 6.0
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,9 @@ def newton_step(last: Move, slope: Scene, fisher: Array, manifold: Manifold, pla
     on_phases = diagonal(fisher)[-size:]
     shares = jnp.where(free, on_phases / (on_phases + 2), 1)
     votes = phase_votes(scene, last.reliability)
-    spread = (votes * ramp.wrapped(scene.phases) ** 2).sum() / votes.sum()
+    # A geometric mean, so that an uncertain phase cannot raise its own weight by being far off.
+    squares = ramp.wrapped(scene.phases) ** 2 + 1 / (1 + jnp.abs(on_phases))
+    spread = jnp.exp((votes * jnp.log(squares)).sum() / votes.sum())
     reliability = on_phases / (1 + on_phases * _SPREAD_MARGIN * spread)
     reliability /= reliability.max()
     scene = settle(scene, manifold, plan.trusted, reliability)

@@ -20,6 +20,10 @@ from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, unit_p
 # A phase further out than this is a wiring fault, and says nothing about the ramp.
 OUTLYING_PHASE = float(np.deg2rad(110))
 _TIE_BREAK = 1e-5
+# A fault on one channel in 30, with any phase, against an ordinary error of one radian's spread.
+_FAULT_COST = float(np.log(30 * np.sqrt(2 * np.pi / np.e)))
+# The variance of the phases that a ramp leaves because it is tried only at grid points.
+_GRID_SPREAD = 0.02
 
 
 class Ramp(NamedTuple):
@@ -96,13 +100,22 @@ def search_ramp(
     )
     references = unit_phasor(undo @ (heard * mask if trusted else heard))
     cosines = (undo * heard * references.conj()[:, None]).real
-    # Close to phase² / 4, and level beyond 150°. Trusted sensors at odds count for much more.
-    costs = ((1 - cosines) * (3 - cosines) * (1 + 30 * mask)).sum(axis=1) / 4
+    costs = _cost_of_phases(cosines, mask)
     # Of ramps that fit equally well, as on a sparse lattice, the gentlest is taken.
     best = jnp.argmin(costs + 1e-3 * len(gains) * manifold.distances(first, manifold.grid)[0])
     shift = manifold.wrap(manifold.grid[..., best, None] - first)
     moved = heard * (manifold.steering(first + shift)[:, 0]).conj()
     return jnp.angle(moved * (moved * (mask if trusted else 1)).sum().conj()), shift
+
+
+def _cost_of_phases(cosines: Float[Array, "k n"], trusted: np.ndarray) -> Float[Array, " k"]:
+    """-log p of each row, as Gaussian errors of the best-fitting spread, and a few wiring faults."""
+    squares = (1 - cosines) * (3 - cosines)  # close to phase², with no arccosine
+    inlying = cosines > float(np.cos(OUTLYING_PHASE))
+    count = inlying.sum(axis=1).astype(cosines.dtype)
+    spread = jnp.where(inlying, squares, 0).sum(axis=1) / jnp.maximum(count - 2, 1) + _GRID_SPREAD
+    costs = count * (jnp.log(spread) / 2 - _FAULT_COST)
+    return costs + 10 * (squares * trusted).sum(axis=1) if trusted.sum() > 1 else costs
 
 
 def ramp_variance(

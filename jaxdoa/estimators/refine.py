@@ -191,7 +191,7 @@ def _survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, 
     """At each grid point, the power left over what is expected, and the power that arrives."""
     q, seen = reading.posterior, (scene.gains * reading.whitening).conj()
     precision = add_diagonal(-q.filter @ adjoint(q.response), 1.0)
-    # Right beside a source almost nothing is expected, and rounding or a last step would stand out.
+    # Beside a source almost nothing is expected, so rounding or a last step would stand out.
     least = 0.02 + 4 * jnp.finfo(seen.dtype).eps * squared(q.response).sum()
     expected = jnp.abs(manifold.scan(rescale(precision, seen))) + least * squared(seen).sum()
     ratios = jnp.abs(manifold.scan(rescale(reading.leftover, seen))) / expected

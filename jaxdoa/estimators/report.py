@@ -15,7 +15,7 @@ from jaxdoa.estimators.contract import Fit, Trial
 
 _PROBED_SNAPSHOTS = 4
 _DEAD_POWER_RATIO = 0.06
-_SILENT_POWER_RATIO = 0.01
+_SILENT_POWER_RATIO = 1e-4
 _NOISY_POWER_RATIO = 10.0
 _INVERTED_COSINE = -0.5
 
@@ -113,7 +113,7 @@ def _has_alias(directions: Array, variances: Array, manifold: Manifold) -> Array
         return False
     reach = jnp.minimum(3 * jnp.sqrt(variances), manifold.beamwidth / 2) + 1e-6
     aliases = directions + jnp.array([[-1], [1]]) * jnp.minimum(manifold.period, 1e6)
-    sought = True
+    sought: Array | bool = True
     if manifold.sector is not None:
         angles = manifold.to_degrees(aliases.clip(-1, 1))[0]
         sought = (angles >= manifold.sector[0]) & (angles <= manifold.sector[1])
@@ -138,7 +138,7 @@ def _status(fit: Fit, angles: Array, has_alias: Array | bool, trial: Trial) -> A
 def _faults(gains: Array, noise: Array, trial: Trial) -> Array:
     levels, response = trial.levels, squared(gains)
     dead = _exceeded_by_most(response / _DEAD_POWER_RATIO, response)
-    # The level of a few snapshots can be very low by chance.
+    # A level can also be low in the null of a standing wave, or by chance in a few snapshots.
     silent = _SILENT_POWER_RATIO * min(1, trial.num_snapshots / 10) ** 2
     dead |= _exceeded_by_most(levels / silent, levels)
     inverted = ~dead & (gains.real < _INVERTED_COSINE * jnp.sqrt(response))

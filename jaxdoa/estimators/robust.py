@@ -55,10 +55,11 @@ def robust(
         raise unknown_name("weigh_by", weigh_by, groups)
     if trusted and not calibrate:
         raise InputError("trusted has no effect on robust unless calibrate=True.")
-    raw_weights, levels = _weigh_raw(lax.stop_gradient(y), groups[weigh_by])
+    power = squared(lax.stop_gradient(y))
+    gaps = (power.max(axis=0) == 0).astype(power.dtype)
+    raw_weights, levels, typical = _weigh_raw(power, gaps, groups[weigh_by])
     # With gains of 1, a silent channel would seem to prove that there are no sources. Noise as loud
     # as the other channels takes that weight from it.
-    typical = jnp.median(levels)
     silence = jnp.where((levels < _SILENT_SHARE * typical) & (not calibrate), typical, 0)
 
     def first_noise(grid: GridModel) -> StudentNoise:
@@ -69,7 +70,7 @@ def robust(
         return StudentNoise(pooled / 2, jnp.full_like(common, _FIRST_DOF), raw_weights * moved)
 
     fit, scene, noise = solve_in_stages(
-        ImpulsiveData(apart(y), floor_of(levels) + silence, manifold, groups[weigh_by]),
+        ImpulsiveData(apart(y), floor_of(levels) + silence, manifold, groups[weigh_by], gaps),
         add_diagonal(gram(jnp.sqrt(raw_weights) * y) / length, silence),
         num_sources,
         Plan(length, calibrate, trusted),
@@ -90,17 +91,16 @@ def robust(
     return fit._replace(dof=noise.dof)
 
 
-def _weigh_raw(y: Array, group: int) -> tuple[Array, Array]:
-    """Weights from the samples' sizes alone, and each channel's typical power.
+def _weigh_raw(power: Array, gaps: Array, group: int) -> tuple[Array, Array, Array]:
+    """Weights from the samples' sizes alone, each channel's typical power, and the array's.
 
     One snapshot gets none: there the grid's noise level for each sensor is the Student-t model.
     """
-    power, length = squared(y), y.shape[1]
-    logs = jnp.log(power + 1e-12).mean(axis=1)
-    levels = jnp.exp(
-        (length * logs + 2 * SCALE_POOLING * jnp.median(logs)) / (length + 2 * SCALE_POOLING)
-    )
+    length = power.shape[1]
+    logs = (jnp.log(power + 1e-12) * (1 - gaps)).sum(axis=1) / (length - gaps.sum())
+    centre = jnp.quantile(logs, 0.6, method="higher")
+    levels = jnp.exp(centre + (logs - centre) * length / (length + 2 * SCALE_POOLING))
     energy = power / levels[:, None]
     energy = energy if group == 1 else energy.sum(axis=0, keepdims=True)
     weights = student.expected_weights(jnp.asarray(_RAW_DOF, power.dtype), energy, group)
-    return (weights if length > 1 else jnp.ones_like(weights)), levels
+    return (weights if length > 1 else jnp.ones_like(weights)), levels, jnp.exp(centre)

@@ -39,7 +39,7 @@ class Scene(NamedTuple):
 
 
 def phase_votes(scene: Scene, reliability: Array | float = 1.0) -> Float[Array, " n"]:
-    """How much each phase says about the ramp, 0 to 1. A dead or inverted channel's says nothing."""
+    """How much each phase says about the ramp, 0 to 1: nothing, if dead or inverted."""
     audible = jax.nn.sigmoid(8 * (scene.log_amplitudes - _FAINT_LOG_AMPLITUDE))
     return ramp.inlier_weights(ramp.wrapped(scene.phases)) * audible * reliability + 1e-6
 

@@ -30,10 +30,12 @@ from jaxdoa.estimators.noise import Pooling, floor_of, geometric_mean, reestimat
 _FLOOR_FACTOR = 30.0
 # The log of a level that sources alone rarely explain: about 11 dB from the typical channel.
 _ODD_LEVEL = 2.5
-# In units of a sensor's own curvature, and of one snapshot's.
+# In units of a sensor's own curvature. Amplitudes move slowly, or they would take up the standing
+# wave of coherent arrivals before the powers could. The steps off the grid finish them.
 _GAIN_BRAKE = 0.2
+_AMPLITUDE_BRAKE = 10.0
+# The concentration of a von Mises prior.
 _PHASE_PRIOR = 2.0
-_AMPLITUDE_BRAKE = 4.0
 
 
 class Evidence(NamedTuple):
@@ -160,6 +162,6 @@ def _gain_correction(own: Array, others: Array, h: Array, length: int) -> Array:
     """
     w, b = (1 + _GAIN_BRAKE) * own, _GAIN_BRAKE * own - others
     direction = unit_phasor(b + _PHASE_PRIOR / length * unit_phasor(h).conj())
-    along = (b * direction.conj()).real + _AMPLITUDE_BRAKE / length
-    w += _AMPLITUDE_BRAKE / length
+    brake = _AMPLITUDE_BRAKE * (own + 1 / length)
+    along, w = (b * direction.conj()).real + brake, w + brake
     return direction * ((along + jnp.sqrt(along**2 + 4 * w)) / (2 * w))
