@@ -14,7 +14,7 @@ from jaxdoa.core.result import Estimate, Status
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.clipping import Extremes
-from jaxdoa.recordings.detection import are_detected
+from jaxdoa.recordings.detection import are_detected, likeness, only_the_detected
 from jaxdoa.recordings.directions import beamwidth, vectors_of
 from jaxdoa.recordings.learning import Learner
 from jaxdoa.recordings.linking import Linker
@@ -168,58 +168,60 @@ class Tracker:
             speed=self._speed,
             suppress_impulses=self._suppress,
         )
-        found, kept = self._detect(wide, may_learn=not clipped)
-        is_kept = np.isin(np.arange(len(found.angles)), kept)
-        self._call["start"] = found._replace(angles=np.where(is_kept, found.angles, np.nan))
-        vectors = vectors_of(self.array, found.angles[kept], found.elevations[kept])
-        sines = np.sin(np.deg2rad(found.angles[kept])) if self.array.is_line else 1
-        errors = np.deg2rad(found.std[kept]) * sines
-        beam, levels = beamwidth(self.array), 10 * np.log10(found.powers[kept].astype(float))
-        tracks = self._linker.link(vectors / beam, np.nan_to_num(errors / beam), levels)
-
-        def padded(values: np.ndarray, filler: float = np.nan) -> np.ndarray:
-            return np.concatenate([values, np.full(len(found.angles) - len(values), filler)])
-
+        self._call["start"] = found = self._detect(wide, may_learn=not clipped)
         self._num_frames += 1
         return Frame(
             (self._num_frames - 0.5) * self.frame,
             self._start_time,
-            *(padded(x[kept]) for x in (found.angles, found.elevations, found.std, found.powers)),
-            padded(tracks, -1),
+            found.angles,
+            found.elevations,
+            found.std,
+            found.powers,
+            self._link(found),
             *_by_angle(found),
             clipped=clipped,
             rejected=wide.rejected,
             status=int(found.status if is_finite else Status.NOT_FINITE),
         )
 
-    def _detect(self, wide: Wideband, may_learn: bool) -> tuple[Estimate, np.ndarray]:
-        """The estimate, and which of its sources stand out from the noise."""
+    def _detect(self, wide: Wideband, may_learn: bool) -> Any:
+        """The estimate, with only the sources that stand out from the noise."""
         divisor = self._learner.divisor if self._learner else self._given
         snapshots = divisor.apply(wide.snapshots, wide.frequencies) if divisor else wide.snapshots
         found = jax.device_get(
             estimate_wideband(snapshots, self.array, wide.frequencies, self._speed, **self._call)
         )
-        kept = np.flatnonzero(found.valid & (found.powers > 0))
-        if not kept.size:
-            return found, kept
-        vectors = vectors_of(self.array, found.angles[kept], found.elevations[kept])
+        if not found.valid.any():
+            return found
+        vectors = vectors_of(self.array, found.angles, found.elevations)[found.valid]
         cycles = np.multiply.outer(wide.frequencies, self.array.coordinates @ vectors.T)
-        responses = np.exp(2j * np.pi * cycles / np.mean(self._band))
         scale = np.maximum(found.noise, 1e-3 * found.noise.mean())[:, None] ** -0.5
+        responses = scale * np.exp(2j * np.pi * cycles / np.mean(self._band))
         num_beams = max(1, 2 * self.array.aperture * (1 if self.array.is_line else np.pi))
 
         def test(responses: np.ndarray) -> np.ndarray:
-            rate = self._false_alarm_rate
-            return kept[are_detected(snapshots * scale, responses * scale, num_beams, rate)]
+            is_heard = are_detected(snapshots * scale, responses, num_beams, self._false_alarm_rate)
+            return is_heard & (found.powers[found.valid] > 0)
 
         # Gains that were fitted to noise would make a source of it, so they are left out at first.
-        detected = test(responses)
-        if self._learner and detected.size:
+        is_detected = test(responses)
+        if self._learner and is_detected.any():
             residual = self._learner.residual(found, wide.frequencies)
-            detected = test(responses * residual.response(wide.frequencies)[..., None])
+            is_detected = test(responses * residual.response(wide.frequencies)[..., None])
             if may_learn:
                 self._learner.add(residual, found)
-        return found, detected
+        return only_the_detected(found, is_detected, likeness(responses))
+
+    def _link(self, found: Any) -> np.ndarray:
+        beam, angles = beamwidth(self.array), found.angles[found.valid]
+        places = vectors_of(self.array, angles, found.elevations[found.valid]) / beam
+        errors = np.deg2rad(np.nan_to_num(found.std[found.valid])) / beam
+        errors *= np.sin(np.deg2rad(angles)) if self.array.is_line else 1
+        tracks = np.full(len(found.valid), -1)
+        tracks[found.valid] = self._linker.link(
+            places, errors, 10 * np.log10(found.powers[found.valid])
+        )
+        return tracks
 
 
 def track(recording: Recording, positions: Any, **settings: Any) -> Iterator[Frame]:

@@ -1,0 +1,52 @@
+import json
+
+import numpy as np
+import pytest
+
+from jaxdoa import InputError
+from jaxdoa.recordings.calibration import Calibration, load_calibration, save_calibration
+
+PLACES = np.array([0.0, 1.0, 3.0])
+MEASURED = Calibration(
+    np.array([1, 2j, 0]), np.array([0, 1e-3, 0]), 100.0, (90.0, 110.0), PLACES, (0, 1, 5)
+)
+
+
+@pytest.fixture
+def path(tmp_path):
+    save_calibration(MEASURED, tmp_path / "c.json")
+    return tmp_path / "c.json"
+
+
+def test_the_file_keeps_the_response_and_a_delay_is_a_lag(path):
+    loaded = load_calibration(path)
+    np.testing.assert_allclose(loaded.response([100, 350]), [[1, 2j, 0], [1, 2, 0]], atol=1e-12)
+    corrected = loaded.apply(np.array([[[1], [2j], [7]]]), [100])
+    np.testing.assert_allclose(corrected.ravel(), [1, 1, 0], atol=1e-12)
+    assert loaded.select([5, 0]).gains.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 2}, "version 2, and this jaxdoa reads up to 1"),
+        ({"format": "other"}, "not a calibration"),
+        ({"sensors": [{}]}, "damaged"),
+        ({"reference_hz": float("nan")}, "finite"),
+    ],
+)
+def test_a_newer_or_damaged_file_is_refused(path, change, cause):
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(InputError, match=cause):
+        load_calibration(path)
+
+
+def test_it_suits_the_same_array_anywhere_and_warns_outside_its_band():
+    assert MEASURED.check(np.outer(PLACES, [0.6, 0.8]) + 1000, (95, 110)) == []
+    assert "from 90 to 110 Hz" in MEASURED.check(PLACES, (180, 220))[0]
+    with pytest.raises(InputError, match="another geometry"):
+        MEASURED.check([0, 2, 3], (95, 110))
+    with pytest.raises(InputError, match="3 sensors, not 2"):
+        MEASURED.check([0, 1], (95, 110))
+    with pytest.raises(InputError, match="no channel 2"):
+        MEASURED.select([0, 2])
