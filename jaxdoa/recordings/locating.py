@@ -67,20 +67,13 @@ def locate(
     spectra: Narrowband | Wideband
     if _is_wide(band, sensors.aperture / speed, method):
         spectra = wideband(recording, **settings, suppress_impulses=method == "robust")
-        hertz, rejected, frequency = (
-            spectra.frequencies,
-            spectra.rejected,
-            spectra.frequencies.mean(),
-        )
+        hertz, centroids, rejected = spectra.frequencies, spectra.centroids, spectra.rejected
         if calibration:
-            spectra = spectra._replace(snapshots=calibration.apply(spectra.snapshots, hertz))
-        found = _solved(
-            estimate_wideband(
-                spectra.snapshots, sensors, hertz, slowest, method, num_sources, **options
-            )
-        )
+            spectra = spectra._replace(snapshots=calibration.apply(spectra.snapshots, centroids))
+        options |= {"method": method, "num_sources": num_sources, "centroids": centroids}
+        found = _solved(estimate_wideband(spectra.snapshots, sensors, hertz, slowest, **options))
         powers = np.asarray(found.bin_powers, float)[found.valid] + np.finfo(float).tiny
-        frequencies = powers @ hertz / powers.sum(axis=1)
+        frequency, frequencies = hertz.mean(), powers @ centroids / powers.sum(axis=1)
         stretch = np.ones_like(frequencies)
     else:
         spectra, rejected = _narrowband(recording, settings, method == "robust")

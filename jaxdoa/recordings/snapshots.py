@@ -92,7 +92,7 @@ def narrowband(
     mean, mean_square = (x.diagonal().real[live] / levels[live] for x in (moment, second_moment))
     width = float(np.sqrt(12 * max(np.median(mean_square - mean**2), 0)))
     _require_narrow(width, sensors.aperture / speed)
-    shift = _shared_shift(covariance[live][:, live], moment[live][:, live])
+    shift = shared_shift(covariance, moment)
     frequency = float(np.clip((low + high) / 2 + shift, max(low - step, low / 2), high + step))
 
     warnings = list(recording.warnings)
@@ -206,10 +206,11 @@ def _require_narrow(width: float, crossing_seconds: float) -> None:
         )
 
 
-def _shared_shift(covariance: np.ndarray, moment: np.ndarray) -> float:
+def shared_shift(covariance: np.ndarray, moment: np.ndarray) -> np.ndarray:
     """Between two channels, moment over covariance is the shift of what both hear."""
-    levels = covariance.diagonal().real
-    weights = covariance.conj() / np.outer(levels, levels)
-    np.fill_diagonal(weights, 0)
-    shared = (weights * covariance).sum().real
-    return float((weights * moment).sum().real / shared) if shared else 0.0
+    levels = covariance.diagonal(axis1=-2, axis2=-1).real
+    scales = 1 / np.where(levels > 0, levels, np.inf)
+    weights = covariance.conj() * scales[..., None] * scales[..., None, :]
+    weights *= 1 - np.eye(levels.shape[-1])
+    shared, moved = ((weights * x).real.sum(axis=(-2, -1)) for x in (covariance, moment))
+    return moved / np.where(shared > 0, shared, np.inf)

@@ -13,6 +13,7 @@ from jaxdoa.recordings.snapshots import (
     checked_band,
     checked_sensors,
     longest_frame,
+    shared_shift,
     transform,
 )
 
@@ -30,6 +31,8 @@ class Wideband(NamedTuple):
     snapshots: Complex[np.ndarray, "bins n l"]
     frequencies: Float[np.ndarray, " bins"]
     """In Hz, with the carrier included."""
+    centroids: Float[np.ndarray, " bins"]
+    """In Hz: the mean frequency of the power that the channels share in each bin."""
     rejected: float
     """The share of the samples that were taken out as impulses."""
     band: tuple[float, float]
@@ -69,14 +72,15 @@ def wideband(
     bins, step = bins_of(recording, size, low, high), recording.sample_rate / size
     frequencies = (recording.carrier or 0) + step * bins
 
-    snapshots, rejected = _snapshots(recording, size, bins, keep_dc), 0.0
+    spectra, rejected = _snapshots(recording, size, bins, keep_dc), 0.0
     if suppress_impulses:
         blanker = Blanker(recording)
         cleaned = _snapshots(blanker.recording, size, bins, keep_dc)
-        if not is_a_source(snapshots - cleaned):
-            snapshots, rejected = cleaned, blanker.share
+        if not is_a_source(spectra[0] - cleaned[0]):
+            spectra, rejected = cleaned, blanker.share
     edges = float(frequencies[0] - step / 2), float(frequencies[-1] + step / 2)
-    return Wideband(snapshots, frequencies, rejected, edges, recording.warnings)
+    centroids = _centroids(spectra[0], spectra[1], frequencies)
+    return Wideband(spectra[0], frequencies, centroids, rejected, edges, recording.warnings)
 
 
 def _frame_size(recording: Recording, seconds: float) -> int:
@@ -87,10 +91,23 @@ def _frame_size(recording: Recording, seconds: float) -> int:
     return int(sizes[min(np.searchsorted(sizes, seconds * recording.sample_rate), len(sizes) - 1)])
 
 
-def _snapshots(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) -> np.ndarray:
+def _snapshots(
+    recording: Recording, size: int, bins: np.ndarray, keep_dc: bool
+) -> Complex[np.ndarray, "2 bins n l"]:
+    """The snapshots, and their twins with each frequency weighted by its distance from the middle."""
     blocks = transform(recording, size, bins, keep_dc)
-    spectra = np.concatenate([x.spectra.astype(np.complex64) for x in blocks], axis=1)
+    spectra = np.concatenate([np.array(x[:2], np.complex64) for x in blocks], axis=2)
     # Each bin keeps every other frame, as `Frames.kept` does, and all must keep as many.
-    frames = 2 * np.arange(spectra.shape[1] // 2) + bins[:, None] % 2
-    kept = spectra[:, frames, np.arange(len(bins))[:, None]]
-    return np.ascontiguousarray(kept.swapaxes(0, 1)) * len(bins) ** -0.5
+    frames = 2 * np.arange(spectra.shape[2] // 2) + bins[:, None] % 2
+    kept = spectra[:, :, frames, np.arange(len(bins))[:, None]]
+    return np.ascontiguousarray(kept.swapaxes(1, 2)) * len(bins) ** -0.5
+
+
+def _centroids(snapshots: np.ndarray, detuned: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    def shift(plain: np.ndarray, twin: np.ndarray, offset: float) -> np.ndarray:
+        adjoint = plain.conj().T.astype(complex)
+        return shared_shift(plain @ adjoint, (twin - offset * plain) @ adjoint)
+
+    offsets = frequencies - frequencies.mean()
+    shifts = np.array(list(map(shift, snapshots, detuned, offsets)))
+    return np.maximum(frequencies + shifts, frequencies / 2)

@@ -48,6 +48,7 @@ def estimate_wideband(
     method: str = "selfcal",
     num_sources: int | None = None,
     *,
+    centroids: Any = None,
     start: Any = None,
     grid: Any = None,
     elevation: bool | float = False,
@@ -67,6 +68,8 @@ def estimate_wideband(
         speed: Of the waves, in metres a second.
         method: "selfcal", "robust", "music", "cbf" or "srp-phat".
         num_sources: How many sources to report.
+        centroids: The frequency of the power in each bin, if it is known better than the bin's
+            middle. It sets the steering, and neither the grid nor the gains' reference.
         start: An earlier `Estimate`, or some angles, where `selfcal` and `robust` look first.
         options: For those two, `calibrate`, `trusted`, `tolerance` and `max_steps`. The other
             keywords are those of `estimate`.
@@ -74,6 +77,7 @@ def estimate_wideband(
     chosen = find_wideband_method(method)
     snapshots = checks.checked_snapshots(snapshots, array)
     hertz = inputs.checked_frequencies(frequencies, snapshots.shape)
+    actual = hertz if centroids is None else inputs.checked_frequencies(centroids, snapshots.shape)
     top = inputs.at_frequency(array, hertz.max(), speed)
     count = checks.checked_count(num_sources, method, chosen, top)
     static, traced = checks.split_options(options, method, chosen, top)
@@ -85,7 +89,7 @@ def estimate_wideband(
 
     def run() -> Estimate:
         manifold, angles, elevations = inputs.prepare_band_search(top, search, dtype)
-        found = _estimate(program, manifold, traced, hertz, spacing, snapshots, starts)
+        found = _estimate(program, manifold, traced, np.stack([hertz, actual]), spacing, snapshots, starts)
         return found._replace(grid=angles, grid_elevations=elevations)
 
     return in_precision(run, dtype, snapshots)
@@ -103,15 +107,15 @@ def _estimate(
     program: _Program,
     manifold: Manifold,
     traced: dict[str, Any],
-    hertz: Array,
+    frequencies: Array,
     spacing: Array,
     snapshots: Array,
     starts: Array,
 ) -> Estimate:
     method, real, batch = program.method, manifold.grid.dtype, snapshots.shape[:-3]
     options = dict(program.options) | {key: jnp.asarray(x, real) for key, x in traced.items()}
-    hertz, count = hertz.astype(real), starts.shape[-1]
-    manifolds, relative = bin_manifolds(manifold, hertz / hertz.max()), hertz / hertz.mean()
+    (hertz, actual), count = frequencies.astype(real), starts.shape[-1]
+    manifolds, relative = bin_manifolds(manifold, actual / hertz.max()), actual / hertz.mean()
     prepare = partial(from_snapshots, needs_snapshots=method.needs_snapshots)
 
     def solve(given: tuple[Array, Array]) -> Estimate:
