@@ -8,6 +8,7 @@ from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.api import estimate, estimate_from_covariance
 from jaxdoa.estimators.contract import Fit, Method, Trial
 from jaxdoa.estimators.table import METHODS, register_method
+from jaxdoa.estimators.wideband import estimate_wideband
 
 __all__ = [
     "METHODS",
@@ -25,6 +26,7 @@ __all__ = [
     "crb",
     "estimate",
     "estimate_from_covariance",
+    "estimate_wideband",
     "from_broadside",
     "register_method",
 ]

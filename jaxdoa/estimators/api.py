@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdoa.core.batching import map_blocks, map_trials
+from jaxdoa.core.batching import Window, map_blocks, map_trials
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import prepare_search
@@ -125,7 +125,7 @@ def in_precision(run: Callable[[], Estimate], dtype: np.dtype, data: Any) -> Est
 
 @partial(jax.jit, static_argnums=0)
 def _estimate(
-    program: _Program, manifold: Manifold, traced: dict[str, Any], data: Array
+    program: _Program, manifold: Manifold, traced: dict[str, Any], data: Array | Window
 ) -> Estimate:
     method, count = program.method, program.num_sources
     *batch, sensors, columns = data.shape
@@ -149,8 +149,8 @@ def _estimate(
     # A GPU would otherwise multiply float32 with a 10-bit mantissa.
     with jax.default_matmul_precision("highest"):
         if not batch:
-            return solve(prepare(data))
-        trials = data.reshape(-1, sensors, columns)
+            return solve(prepare(data))  # type: ignore[arg-type]
+        trials = data if isinstance(data, Window) else data.reshape(-1, sensors, columns)
         return _with_batch(map_trials(prepare, solve, trials, elements), batch)
 
 
@@ -164,5 +164,5 @@ def _with_batch(found: Estimate, batch: Any) -> Estimate:
 
 
 def _is_tracing(options: dict[str, Any]) -> bool:
-    """Whether this call is inside the user's transformation, where results cannot be read on the host."""
+    """Whether this is inside the user's transformation, where the host cannot read results."""
     return any(isinstance(x, jax.core.Tracer) for x in [jax.device_put(0), *options.values()])

@@ -143,7 +143,8 @@ def checked_search(
         raise InputError("Elevation and slowness cannot be told apart: search for one of them.")
     if array.aperture < _LEAST_APERTURE:
         raise InputError(
-            f"The array is only {array.aperture:.2g} wavelengths long, too short to show a direction. Are positions and wavelength in the same unit?"
+            f"The array is only {array.aperture:.2g} wavelengths long, too short to show a "
+            "direction. Are positions and wavelength in the same unit?"
         )
     most = 180 if array.is_line else 360
     if not (is_integer(grid) and grid >= 2):

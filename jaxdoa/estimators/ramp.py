@@ -109,7 +109,7 @@ def search_ramp(
 
 
 def _cost_of_phases(cosines: Float[Array, "k n"], trusted: np.ndarray) -> Float[Array, " k"]:
-    """-log p of each row, as Gaussian errors of the best-fitting spread, and a few wiring faults."""
+    """-log p of each row, as Gaussian errors of the best-fitting spread and a few faults."""
     squares = (1 - cosines) * (3 - cosines)  # close to phase², with no arccosine
     inlying = cosines > float(np.cos(OUTLYING_PHASE))
     count = inlying.sum(axis=1).astype(cosines.dtype)
