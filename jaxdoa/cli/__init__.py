@@ -10,6 +10,7 @@ from jaxdoa.cli.demo import demo
 from jaxdoa.cli.design import design
 from jaxdoa.cli.inspect import inspect
 from jaxdoa.cli.locate import locate
+from jaxdoa.cli.papers import papers
 from jaxdoa.cli.study import bound, study
 from jaxdoa.core.errors import InputError
 
@@ -19,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, locate, inspect, study, bound, design):
+for command in (demo, locate, inspect, study, bound, design, papers):
     app.command()(command)
 
 

@@ -27,6 +27,7 @@ def asbl(
     num_sources: int,
     *,
     noise: float = 0.0,
+    prior: float = PRIOR,
     max_steps: int = 5000,
     tolerance: float = 1e-4,
     waveforms: bool = False,
@@ -34,7 +35,8 @@ def asbl(
 ) -> Fit:
     """Variational SBL that is told the noise variance, in the data's units squared.
 
-    Without `noise`, it takes the level from the covariance's smallest eigenvalues.
+    Without `noise`, it takes the level from the covariance's smallest eigenvalues. `prior` is
+    `selfcal_grid`'s.
     """
     if jnp.ndim(noise):
         raise InputError(f"asbl takes one noise level for all sensors, not {jnp.shape(noise)}.")
@@ -44,7 +46,7 @@ def asbl(
         trial,
         manifold,
         num_sources,
-        PRIOR,
+        prior,
         lambda last, _: jnp.maximum(level, _COOLING * last),
         max_steps=max_steps,
         tolerance=tolerance,
