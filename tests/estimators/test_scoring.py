@@ -1,0 +1,64 @@
+"""The hand-derived gradient and Fisher matrix against autodiff of the model's log-likelihood."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxdoa import SensorArray
+from jaxdoa.core.manifold import build_manifold
+from jaxdoa.estimators import scoring
+from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
+from jaxdoa.estimators.scene import Scene
+from jaxdoa.models import gaussian
+
+OFFSETS = np.array([0.4, -1.3, 0.0, 1.5, -0.6])
+SIZE = len(OFFSETS)
+
+
+@partial(jax.jit, static_argnums=0)
+def ours_and_autodiff(count, manifold, parameters, noise, scatter):
+    def unpack(flat):
+        return Scene(*jnp.split(flat, [count, 2 * count, 2 * count + SIZE]))
+
+    def covariance(flat):
+        cosines, log_powers, log_amplitudes, phases = unpack(flat)
+        steering = jnp.exp(2j * np.pi * jnp.outer(OFFSETS, cosines))
+        gains = jnp.exp(log_amplitudes + 1j * phases)
+        return gaussian.covariance(steering, gains, jnp.diag(jnp.exp(log_powers)), noise)
+
+    def likelihood(flat, scatter):
+        return gaussian.log_likelihood(covariance(flat), scatter)
+
+    scene = unpack(parameters)
+    data = GaussianData(scatter, 0 * noise, manifold, 10, "partial")
+    reading = data.read(scene, GaussianNoise(noise), jnp.ones(SIZE))
+    information = partial(
+        scoring.information, reading.posterior, manifold.phase_slopes(scene.directions)
+    )
+    value, slope = jax.value_and_grad(likelihood)(parameters, scatter)
+    fisher = -jax.hessian(likelihood)(parameters, covariance(parameters))
+    return {
+        "value": (reading.log_likelihood - SIZE * np.log(np.pi), value),
+        "gradient": (jnp.concatenate(reading.slope), slope),
+        "information": (information(True), fisher),
+        "without gains": (information(False), fisher[: 2 * count, : 2 * count]),
+    }
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_likelihood_gradient_and_information(count, seed):
+    rng = np.random.default_rng(seed)
+    parameters, noise = rng.uniform(-1, 1, 2 * count + 2 * SIZE), 10 ** rng.uniform(-2, 1, SIZE)
+    y = rng.normal(size=(SIZE, 10)) + 1j * rng.normal(size=(SIZE, 10))
+    with jax.enable_x64(True):
+        manifold = build_manifold(SensorArray(OFFSETS), 8, np.dtype("complex128"))
+        pairs = ours_and_autodiff(count, manifold, parameters, noise, y @ y.conj().T / 10)
+        for name, (ours, expected) in pairs.items():
+            np.testing.assert_allclose(ours, expected, rtol=1e-6, atol=1e-7, err_msg=name)
