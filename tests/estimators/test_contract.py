@@ -186,9 +186,10 @@ def test_the_users_vmap_may_close_over_a_long_batch(own_table):
     np.testing.assert_allclose(found.angles[1, :, 0], angles, atol=1e-3)
 
 
-def test_the_users_jit_and_vmap():
-    angles = jax.jit(jax.vmap(lambda y: estimate(y, ARRAY, "sbl", 2).angles))(CLEAR)
-    np.testing.assert_allclose(angles, clear("sbl").angles, atol=5e-3)
+def test_the_users_jit_and_vmap(own_table):
+    data, angles = sweep(3)
+    found = jax.jit(jax.vmap(lambda y: estimate(y, ARRAY, "step", 1)))(data)
+    np.testing.assert_allclose(found.angles[:, 0], angles, atol=1e-3)
 
 
 def test_the_gradient_of_an_angle_matches_finite_differences():

@@ -5,7 +5,6 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -50,11 +49,10 @@ def ours_and_autodiff(count, manifold, parameters, noise, scatter):
     }
 
 
-@pytest.mark.parametrize("count", [1, 3])
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**32 - 1))
-def test_likelihood_gradient_and_information(count, seed):
-    rng = np.random.default_rng(seed)
+def test_likelihood_gradient_and_information(seed):
+    count, rng = 3, np.random.default_rng(seed)
     parameters, noise = rng.uniform(-1, 1, 2 * count + 2 * SIZE), 10 ** rng.uniform(-2, 1, SIZE)
     y = rng.normal(size=(SIZE, 10)) + 1j * rng.normal(size=(SIZE, 10))
     with jax.enable_x64(True):

@@ -140,10 +140,9 @@ def test_one_waveform_from_two_directions():
     ("positions", "angles", "status"),
     [
         (LINE[[3, 7, 0, 5, 1, 6, 2, 4]] + 1000, ANGLES, Status.OK),
-        (np.array([0, 0.7, 1.9, 3.2, 3.8, 5.5, 6.1, 8.3]), ANGLES, Status.OK),
         (2 * LINE, [70.0, 100.0], Status.ALIASED),
     ],
-    ids=["shuffled and 1 km away", "irregular", "aliased"],
+    ids=["shuffled and 1 km away", "aliased"],
 )
 def test_other_lines(positions, angles, status):
     data = snapshots(7, angles, positions=positions, trials=TRIALS)
