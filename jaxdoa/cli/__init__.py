@@ -11,6 +11,7 @@ from jaxdoa.cli.demo import demo
 from jaxdoa.cli.design import design
 from jaxdoa.cli.inspect import inspect
 from jaxdoa.cli.locate import locate
+from jaxdoa.cli.papers import papers
 from jaxdoa.cli.study import bound, study
 from jaxdoa.cli.track import track
 from jaxdoa.cli.trial import simulate_trial
@@ -22,7 +23,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, locate, track, calibrate, inspect, simulate_trial, study, bound, design):
+for command in (
+    demo,
+    locate,
+    track,
+    calibrate,
+    inspect,
+    simulate_trial,
+    study,
+    bound,
+    design,
+    papers,
+):
     app.command()(command)
 
 
