@@ -60,7 +60,7 @@ class Located(NamedTuple):
 
     @property
     def mirrors(self) -> list[tuple[float, float] | None]:
-        """For each source, the azimuth and elevation of its image in a flat array, if it has one."""
+        """For each source, the azimuth and elevation of its image in a flat array, if any."""
         centred = self.array.coordinates - self.array.coordinates.mean(axis=0)
         normal = np.linalg.svd(centred, full_matrices=False)[2][-1]
         is_flat = np.ptp(centred @ normal) < _FLAT * min(1, self.array.aperture)

@@ -1,4 +1,4 @@
-"""From a recording to its sources and the state of its sensors, over a narrow band or a wide one."""
+"""From a recording to its sources and the state of its sensors, over any band."""
 
 from collections.abc import Sequence
 from typing import Any

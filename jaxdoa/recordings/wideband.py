@@ -94,7 +94,7 @@ def _frame_size(recording: Recording, seconds: float) -> int:
 def _snapshots(
     recording: Recording, size: int, bins: np.ndarray, keep_dc: bool
 ) -> Complex[np.ndarray, "2 bins n l"]:
-    """The snapshots, and their twins with each frequency weighted by its distance from the middle."""
+    """The snapshots, and their detuned twins: see `Frames`."""
     blocks = transform(recording, size, bins, keep_dc)
     spectra = np.concatenate([np.array(x[:2], np.complex64) for x in blocks], axis=2)
     # Each bin keeps every other frame, as `Frames.kept` does, and all must keep as many.

@@ -89,7 +89,9 @@ def estimate_wideband(
 
     def run() -> Estimate:
         manifold, angles, elevations = inputs.prepare_band_search(top, search, dtype)
-        found = _estimate(program, manifold, traced, np.stack([hertz, actual]), spacing, snapshots, starts)
+        found = _estimate(
+            program, manifold, traced, np.stack([hertz, actual]), spacing, snapshots, starts
+        )
         return found._replace(grid=angles, grid_elevations=elevations)
 
     return in_precision(run, dtype, snapshots)

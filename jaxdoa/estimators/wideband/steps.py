@@ -18,12 +18,9 @@ from jaxdoa.estimators.wideband.model import Bins, Model
 _LONGEST_TURN_BEAMWIDTHS = 0.25
 _LONGEST_ERROR_STEP = 0.7
 _PINNED = 1e12
-# A sensor's noise has the shape of the others' across the band, with the weight of this many
-# snapshots in each bin.
-_NOISE_POOLING = 30.0
 # Signal over noise in a beam. A source is never taken to be fainter in any bin.
 _FAINTEST = 3e-3
-# Delays that are tried before Newton's steps, in turns of phase from one edge of the band to the other.
+# Delays that `align` tries, in turns of phase from one edge of the band to the other.
 _TRIED_TURNS = tuple(k / 8 for k in range(-16, 17))
 
 
@@ -78,7 +75,7 @@ def advance(
     step *= rate / jnp.maximum(rate * turn, 1)
     directions = model.directions + step[:count].reshape(model.directions.shape)
     log_powers, power_change = _step_powers(readings, model, plan.length)
-    levels = _pool_noise(readings.noise.levels, plan.length)
+    levels = _pool_noise(readings.noise.levels)
     change = decrement + power_change + (jnp.log(levels / model.noise.levels) ** 2).mean()
     model = model._replace(
         directions=directions, log_powers=log_powers, noise=readings.noise._replace(levels=levels)
@@ -104,13 +101,13 @@ def _pooled_score(readings: Reading, model: Model, bins: Bins, plan: Plan) -> tu
     """The gradient and Fisher matrix of all the bins, by the directions and then the errors."""
     count, size = model.directions.size, model.errors.shape[1]
 
-    def for_bin(data: Bins, reading: Reading) -> tuple[Array, Array]:
-        slopes = data.manifold.phase_slopes(model.directions)  # type: ignore[attr-defined]
+    def for_bin(manifold: Manifold, reading: Reading) -> tuple[Array, Array]:
+        slopes = manifold.phase_slopes(model.directions)
         by = reading.slope if plan.calibrate else reading.slope[:2]
         slope = jnp.concatenate([part.ravel() for part in by])
         return slope, information(reading.posterior, slopes, plan.calibrate)
 
-    slopes, fishers = jax.vmap(for_bin)(bins.data, readings)
+    slopes, fishers = jax.vmap(for_bin)(bins.data.manifold, readings)
     probed = slice(-size, None) if plan.calibrate else slice(count)
     curvatures = jax.vmap(diagonal)(fishers)[:, probed]
     weight = plan.length / _dispersion(slopes[:, probed], curvatures, plan.length)
@@ -165,12 +162,11 @@ def _step_powers(readings: Reading, model: Model, length: int) -> tuple[Array, A
     return model.log_powers + steps, length * ((own * steps) ** 2).mean(axis=0).sum()
 
 
-def _pool_noise(levels: Float[Array, "b n"], length: int) -> Float[Array, "b n"]:
-    """Levels drawn toward a product of one for each bin and one for each sensor."""
+def _pool_noise(levels: Float[Array, "b n"]) -> Float[Array, "b n"]:
+    """A level for each bin times one for each sensor, so that few snapshots are enough."""
     by_bin = jnp.exp(jnp.log(levels).mean(axis=1, keepdims=True))
     by_sensor = (levels / by_bin).mean(axis=0)
-    product = by_sensor * (levels / by_sensor).mean(axis=1, keepdims=True)
-    return (length * levels + _NOISE_POOLING * product) / (length + _NOISE_POOLING)
+    return by_sensor * (levels / by_sensor).mean(axis=1, keepdims=True)
 
 
 def align(model: Model, readings: Reading, bins: Bins, plan: Plan) -> Model:
@@ -181,7 +177,9 @@ def align(model: Model, readings: Reading, bins: Bins, plan: Plan) -> Model:
     lags = 2 * jnp.pi * turns / (jnp.ptp(bins.relative) + 1e-12)
     sums = phasor(jnp.outer(lags, bins.relative - 1)) @ (energy + plan.length * pull / 2)
     fits = squared(sums) / energy.sum(axis=0)
+    # A delay is taken only if it fits clearly better than none.
     best = jnp.argmax(jnp.where(turns[:, None] == 0, fits, fits / 1.5 - 8), axis=0)
+    # The gains are drawn toward 1, which matters only for a sensor that hears almost nothing.
     factors = (jnp.take_along_axis(sums, best[None], 0)[0] + 4) / (energy.sum(axis=0) + 4)
     log_gains = jnp.log(squared(factors) + 1e-8) / 2
     errors = jnp.stack([log_gains, ramp.wrapped(jnp.angle(factors) + lags[best]), lags[best]])
