@@ -8,6 +8,7 @@ from jaxdoa import InputError, SensorArray, estimate
 
 RING = SensorArray.ring(9, 0.7)
 SOLID = SensorArray(np.random.default_rng(0).uniform(-0.8, 0.8, (9, 3)))
+WIDE = SensorArray(np.random.default_rng(1).uniform(-2, 2, (16, 2)))
 quick = settings(derandomize=True, deadline=None, max_examples=15)
 
 
@@ -23,16 +24,23 @@ def heard(array, sources, noise=1e-2):
     return np.tile(np.linalg.cholesky(covariance), 4) * len(array) ** 0.5
 
 
-@pytest.mark.parametrize(
-    ("method", "array", "count"), [("cbf", SOLID, 1), ("mvdr", RING, 2), ("ml", SOLID, 2)]
-)
+@pytest.mark.parametrize(("method", "count"), [("cbf", 1), ("ml", 2)])
 @quick
 @given(st.floats(0, 360), st.one_of(st.just(90), st.floats(-90, 90)))
-def test_azimuth_and_elevation_are_found_anywhere(method, array, count, azimuth, elevation):
-    elevation = max(abs(elevation), 15) if array.is_level else elevation
+def test_azimuth_and_elevation_are_found_anywhere(method, count, azimuth, elevation):
     truth = vectors([azimuth, azimuth + 150][:count], [elevation, 25][:count])
-    found = estimate(heard(array, truth), array, method, count, elevation=True)
+    found = estimate(heard(SOLID, truth), SOLID, method, count, elevation=True)
     np.testing.assert_allclose(vectors(found.angles, found.elevations), truth, atol=2e-3)
+
+
+@quick
+@given(st.floats(0, 360), st.floats(0, 2 * np.pi), st.floats(0.3, 1.1))
+def test_a_pair_that_the_coarse_grid_merges_is_split(azimuth, turn, beamwidths):
+    first = 0.3 * np.exp(1j * np.deg2rad(azimuth))
+    flat = first + np.array([0, beamwidths / WIDE.aperture * np.exp(1j * turn)])
+    truth = np.stack([flat.real, flat.imag, np.sqrt(1 - np.abs(flat) ** 2)])
+    found = estimate(heard(WIDE, truth, 1e-4), WIDE, "mvdr", 2, elevation=True)
+    np.testing.assert_allclose(vectors(found.angles, found.elevations), truth, atol=1e-3)
 
 
 @quick

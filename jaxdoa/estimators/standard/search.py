@@ -18,11 +18,12 @@ from jaxdoa.estimators.standard.moves import advance, unit_lengths
 Form = Callable[[Complex[Array, "n m"]], Complex[Array, "n m"]]
 """Multiplies columns by the Hermitian matrix X. A pytree, so that derivatives can follow X."""
 
-# These four are in beamwidths. Newton's method squares its error, so the last step leaves none.
+# These five are in beamwidths. Newton's method squares its error, so the last step leaves none.
 _LAST_STEP = 3e-4
 _SAME_DIRECTION = 3e-3
 _LONGEST_STEP = 1 / 16
 _DETOURS = (0.3, -0.3, 0.15, -0.15, 0.07, -0.07)
+_DETOURS_ON_A_COARSE_GRID = (0.8, -0.8, 0.35, -0.35, 0.12, -0.12)
 
 _MAX_STEPS = 40
 _DEEP_SHARE_OF_MEAN = 0.1
@@ -162,4 +163,5 @@ def _detours(coordinates: int) -> np.ndarray:
     """None at first, and then each along each coordinate."""
     if coordinates == 1:
         return np.array([0, *_DETOURS])
-    return np.vstack([[0, 0], np.kron(np.array(_DETOURS)[:, None], np.eye(2))])[..., None]
+    along_each = np.kron(np.array(_DETOURS_ON_A_COARSE_GRID)[:, None], np.eye(2))
+    return np.vstack([[0, 0], along_each])[..., None]
