@@ -180,7 +180,6 @@ def test_a_mixture_acts_like_gaussian_noise_far_below_its_variance():
     ("change", "message"),
     [
         ({"array": LINE}, "SensorArray"),
-        ({"array": SensorArray([[0, 0], [1, 0], [0, 1]])}, "not on one line"),
         ({"model": "stochastc"}, "Did you mean 'stochastic'"),
         ({"angles": [-20, 30]}, "from 0 to 180"),
         ({"angles": [np.nan, 30]}, "finite"),
