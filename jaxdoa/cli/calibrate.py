@@ -45,6 +45,9 @@ def calibrate(
         bool,
         Option("--strongest", help="The first known source is the loudest; phases may be any."),
     ] = False,
+    delays_only: Annotated[
+        bool, Option("--delays-only", help="Put every phase error down to a delay, as of a cable.")
+    ] = False,
     method: Annotated[str, Option(metavar="NAME", help="selfcal or robust.")] = "selfcal",
     frame: courses.Frame = None,
     elevation: courses.Elevation = None,
@@ -96,8 +99,10 @@ def calibrate(
         strongest=strongest,
         method=method,
         frame=frame,
-        **({} if elevation is None else {"elevation": courses.parse_elevation(elevation)}),
+        elevation=elevation,
     )
+    if delays_only:
+        result = result._replace(calibration=result.calibration.as_delays())
     save_calibration(result.calibration, output)
     document = _document(result) | {"warnings": [*recording.warnings, *result.warnings]}
     (print_json if as_json else _print_tables)(document)

@@ -18,7 +18,8 @@ Frame = Annotated[
 Speed = Annotated[float | None, Option(metavar="M_PER_S", help="Of the waves.")]
 Calibration = Annotated[Path | None, Option(metavar="FILE", help="From jaxdoa calibrate.")]
 Elevation = Annotated[
-    str | None, Option(metavar="DEG", help="The sources' elevation, or 'search'. By default 0.")
+    float | None,
+    Option(metavar="DEG", help="Of the sources, if known. Otherwise it is searched for."),
 ]
 Sector = Annotated[
     tuple[float, float] | None, Option(metavar="FROM TO", help="The angles to search.")
@@ -58,13 +59,6 @@ def check_output(output: Path, inputs: list[Path | None]) -> None:
         raise InputError(f"{output} is an input, and will not be overwritten. Choose another name.")
     if not output.parent.is_dir():
         raise InputError(f"Cannot write {output}: there is no folder {output.parent}.")
-
-
-def parse_elevation(text: str | None) -> bool | float:
-    try:
-        return text == "search" or (text is not None and float(text))
-    except ValueError as error:
-        raise InputError(f"--elevation takes degrees, or 'search', not {text!r}.") from error
 
 
 def read_course(

@@ -103,7 +103,7 @@ def track(
         method=method,
         calibration=calibration and load_calibration(calibration),
         max_gap=max_gap,
-        elevation=courses.parse_elevation(elevation),
+        elevation=elevation,
         sector=sector,
     )
     settings = {"method": method, "band_hz": band, "frame_s": tracker.frame, "skipped_s": start}
@@ -111,7 +111,7 @@ def track(
     with RecordWriter(output, tracker.array, settings | {"recording": recording.name}) as writer:
         is_stopped = _run(recording, tracker, writer, summary)
 
-    document = {
+    document: dict[str, Any] = {
         "convention": tracker.array.convention,
         **settings,
         "start_time": recording.start_time and recording.start_time.isoformat(),

@@ -1,7 +1,6 @@
 """The picture of a bearing-time record."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,11 +29,10 @@ def bearing_time_figure(summary: Summary, title: str) -> Figure:
 
 def draw_record(axes: Axes, summary: Summary) -> ScalarMappable:
     """Each frame's spectrum, relative to its own peak, with time running down."""
-    grid = _unrolled(summary, summary.frames[0].grid)
-    order = np.argsort(grid)
-    heights = decibels([frame.spectrum[order] for frame in summary.frames])
+    grid = summary.frames[0].grid
+    heights = decibels([frame.spectrum for frame in summary.frames])
     heights -= np.fmax.reduce(heights, axis=1, keepdims=True)
-    angles = np.concatenate([[grid.min()], (grid[order][1:] + grid[order][:-1]) / 2, [grid.max()]])
+    angles = np.concatenate([[0], (grid[1:] + grid[:-1]) / 2, [_widest(summary)]])
     image = axes.pcolormesh(
         angles, _time_edges(summary.frames), heights, cmap="Blues", vmin=-_RANGE_DB, vmax=0
     )
@@ -46,7 +44,7 @@ def draw_record(axes: Axes, summary: Summary) -> ScalarMappable:
 def draw_tracks(axes: Axes, summary: Summary) -> None:
     """A point for each detection, in the colour of its track."""
     times = np.array([frame.time for frame in summary.frames])
-    angles = _unrolled(summary, np.array([frame.angles for frame in summary.frames]))
+    angles = np.array([frame.angles for frame in summary.frames])
     tracks = np.array([frame.tracks for frame in summary.frames])
     when = np.broadcast_to(times[:, None], angles.shape)
     numbers = [span.track for span in summary.tracks]
@@ -66,27 +64,19 @@ def draw_tracks(axes: Axes, summary: Summary) -> None:
 
 def _finish(axes: Axes, summary: Summary, colour: str) -> None:
     times = np.array([frame.time for frame in summary.frames])
-    truth = _unrolled(summary, summary.true_angles(times))
+    truth = summary.true_angles(times)
     if np.isfinite(truth).any():
         truth[1:][np.abs(np.diff(truth)) > 180] = np.nan
         axes.plot(truth, times, ":", color=colour, linewidth=1.2, label="GPS")
-    start, grid = summary.frames[0].start_time, _unrolled(summary, summary.frames[0].grid)
+    start, widest = summary.frames[0].start_time, _widest(summary)
     since = f"{start:%Y-%m-%d %H:%M:%S} UTC" if start else "the start"
     axes.set(ylabel=f"Seconds after {since}", ylim=_time_edges(summary.frames)[[-1, 0]])
-    if summary.array.is_line:
-        axes.set(xlabel="Angle from the array's axis (°)", xlim=(0, 180), xticks=range(0, 181, 30))
-    else:
-        axes.set(xlabel="Azimuth, anticlockwise from +x (°)", xlim=(grid.min(), grid.max()))
-        axes.xaxis.set_major_formatter(lambda angle, _: f"{angle % 360:g}")
+    name = "Angle from the array's axis" if widest == 180 else "Azimuth, anticlockwise from +x"
+    axes.set(xlabel=f"{name} (°)", xlim=(0, widest), xticks=np.linspace(0, widest, 7))
 
 
-def _unrolled(summary: Summary, angles: Any) -> np.ndarray:
-    """Azimuths, made to rise through a sector that crosses 0."""
-    grid = summary.frames[0].grid
-    gaps = np.diff(grid)
-    if summary.array.is_line or gaps.max() < 2 * (360 - np.ptp(grid)):
-        return np.array(angles)
-    return np.where(angles > grid[gaps.argmax()] + gaps.max() / 2, angles - 360, angles)
+def _widest(summary: Summary) -> int:
+    return 180 if summary.array.is_line else 360
 
 
 def _time_edges(frames: Sequence[Frame]) -> np.ndarray:

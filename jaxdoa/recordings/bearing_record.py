@@ -129,7 +129,7 @@ def _table_rows(frame: Frame, angle: str, true_angle: float) -> list[dict[str, s
             "rejected_share": number(frame.rejected, ".3g"),
             "status": Status(frame.status).name.lower(),
         }
-        for k in range(max(1, np.count_nonzero(frame.tracks >= 0)))
+        for k in range(max(1, int((frame.tracks >= 0).sum())))
     ]
 
 

@@ -65,6 +65,7 @@ def calibrate(
         band: The lowest and highest frequency in Hz.
         angles: Of the sources that are known and still, in degrees, in the array's convention.
         elevations: One for each of them. With these, `angles` are azimuths on a line too.
+            Without them, the sources are at the setting `elevation`, or else at 0.
         course: Of a moving source, from `course_of`.
         num_sources: How many there are, known or not. By default those known, or 1.
         strongest: The first known source is the strongest, however far off it seems to be.
@@ -73,9 +74,9 @@ def calibrate(
     if settings.get("method", "selfcal") not in ("selfcal", "robust"):
         raise InputError(f"Only selfcal and robust can calibrate, not {settings['method']}.")
     sensors = SensorArray(positions)
-    still = _known_vectors(sensors, angles, elevations)
+    level = settings.get("elevation") or 0
+    still = _known_vectors(sensors, angles, elevations, level)
     count = _count(num_sources, len(still) + (course is not None))
-    settings = _elevation(sensors, elevations, count) | settings
     tracker = tracker_for(
         recording, positions, speed=speed, band=band, num_sources=count, **settings
     )
@@ -84,7 +85,7 @@ def calibrate(
         summary.add(frame)
         known = still
         if course is not None:
-            known = np.vstack([vectors_toward(sensors, course.azimuths(frame.time), 0), still])
+            known = np.vstack([vectors_toward(sensors, course.azimuths(frame.time), level), still])
         if known.size and not frame.clipped:
             misses.append(vectors_of(sensors, frame.angles, frame.elevations) - known[:, None])
     if tracker.calibration is None:
@@ -106,6 +107,7 @@ def calibrate_from_covariance(
     elevations: Sequence[float] = (),
     num_sources: int | None = None,
     strongest: bool = False,
+    elevation: float | None = None,
     **options: Any,
 ) -> Calibrated:
     """As `calibrate`, at one frequency in Hz, which cannot tell a delay from a phase.
@@ -115,9 +117,9 @@ def calibrate_from_covariance(
     frequency = checked_positive(frequency, "The frequency")
     if np.ndim(covariance) != 2:
         raise InputError(f"Give one covariance, not an array of shape {np.shape(covariance)}.")
-    known = _known_vectors(array, angles, elevations)
+    known = _known_vectors(array, angles, elevations, elevation or 0)
     count = _count(num_sources, len(known))
-    options = _elevation(array, elevations, count) | options
+    options["elevation"] = not array.is_line if elevation is None else elevation
     found = jax.device_get(
         estimate_from_covariance(
             covariance, array, num_snapshots=num_snapshots, num_sources=count, **options
@@ -133,7 +135,9 @@ def calibrate_from_covariance(
     return fixed._replace(calibration=replace(fixed.calibration, delays=blind.delays))
 
 
-def _known_vectors(array: SensorArray, angles: Any, elevations: Any) -> Float[np.ndarray, "k 3"]:
+def _known_vectors(
+    array: SensorArray, angles: Any, elevations: Any, level: float
+) -> Float[np.ndarray, "k 3"]:
     angles, elevations = np.ravel(angles).astype(float), np.ravel(elevations).astype(float)
     if elevations.size not in (0, angles.size):
         raise InputError(f"There are {angles.size} known angles, but {elevations.size} elevations.")
@@ -143,20 +147,13 @@ def _known_vectors(array: SensorArray, angles: Any, elevations: Any) -> Float[np
         return vectors_toward(array, angles, elevations)
     if array.is_line and ((angles < 0) | (angles > 180)).any():
         raise InputError(f"Angles from a line's axis lie between 0 and 180, not {angles.tolist()}.")
-    return vectors_of(array, angles, 0 * angles)
+    return vectors_of(array, angles, level)
 
 
 def _count(num_sources: int | None, num_known: int) -> int:
     if num_sources is not None and num_sources < num_known:
         raise InputError(f"{num_known} sources are known, so there are not only {num_sources}.")
     return max(num_known, 1) if num_sources is None else num_sources
-
-
-def _elevation(array: SensorArray, elevations: Any, count: int) -> dict[str, Any]:
-    """Sources that are off the horizon are searched for there, unless there is only one."""
-    if array.is_line or not np.any(elevations):
-        return {}
-    return {"elevation": True if count > 1 else float(np.ravel(elevations)[0])}
 
 
 def _with_ramp_fixed(
@@ -199,4 +196,5 @@ def _with_ramp_fixed(
         is_blind=False,
     )
     scatter = np.sqrt(((matches - shift) ** 2).sum(axis=1).mean())
-    return Calibrated(calibration, *np.rad2deg([np.linalg.norm(shift), scatter]), len(matches))
+    size, scatter = np.rad2deg([np.linalg.norm(shift), scatter]).tolist()
+    return Calibrated(calibration, size, scatter, len(matches))

@@ -53,6 +53,16 @@ class Calibration:
         inverse = inverse.reshape(*np.shape(frequencies), -1, 1)
         return snapshots * inverse.astype(np.result_type(snapshots.dtype, np.complex64))
 
+    def as_delays(self) -> "Calibration":
+        """The same at `reference`, with each phase put down to a delay, as a cable's would be.
+
+        A narrow band measures a phase far better than its slope, which then only counts the turns.
+        """
+        usual = np.argmax((self.gains.conj() * self.gains.sum()).real / (abs(self.gains) + 1e-30))
+        cycles = -np.angle(self.gains / self.gains[usual]) / (2 * np.pi)
+        turns = np.round((self.delays - self.delays[usual]) * self.reference - cycles)
+        return replace(self, delays=(cycles + turns) / self.reference)
+
     def select(self, channels: Sequence[int]) -> "Calibration":
         """Only these channels, in this order."""
         if missing := [n for n in channels if n not in self.channels]:

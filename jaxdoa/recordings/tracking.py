@@ -67,13 +67,14 @@ class Tracker:
         num_sources: The most sources in a frame. By default 3, or half the sensors if fewer.
         method: One of `estimate_wideband`'s.
         calibration: Responses to divide out. Without them, selfcal and robust learn their own.
+        elevation: Of the sources, in degrees, if known. Otherwise it is searched, except on a line.
         max_gap: Seconds for which a silent source keeps its track. By default ten frames.
         false_alarm_rate: The chance of a detection in a frame of noise.
         suppress_impulses: Take out short impulses, unless they keep coming from one direction.
         carrier: The frequency in Hz that complex samples were mixed down from.
         start_time: Of the first sample, with its time zone.
         channels: Each channel's number, as the calibration counts them.
-        options: For `estimate_wideband`, such as `elevation` and `sector`.
+        options: For `estimate_wideband`, such as `sector`.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Tracker:
         num_sources: int | None = None,
         method: str = "selfcal",
         calibration: Calibration | None = None,
+        elevation: float | None = None,
         max_gap: float | None = None,
         false_alarm_rate: float = 0.01,
         suppress_impulses: bool = True,
@@ -109,13 +111,14 @@ class Tracker:
             calibration = calibration if channels is None else calibration.select(channels)
             self.warnings = calibration.check(positions, band)
             self._live = np.flatnonzero(calibration.gains)
-            calibration = calibration.select([calibration.channels[n] for n in self._live])
+            calibration = calibration.select([calibration.channels[int(n)] for n in self._live])
         self._given = calibration
         self.array = SensorArray(sensors.positions[self._live], self._speed / np.mean(band))
         if not calibration and method in _CALIBRATING_METHODS:
             self._learner = Learner(self.array.positions, band, self._channels)
         if method in _CALIBRATING_METHODS:
             options["calibrate"] = not calibration
+        options["elevation"] = not self.array.is_line if elevation is None else elevation
         if num_sources is None:
             num_sources = min(_SOURCES_BY_DEFAULT, len(self.array) // 2)
         self._call = {"method": method, "num_sources": num_sources, **options}

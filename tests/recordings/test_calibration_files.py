@@ -3,8 +3,11 @@ import json
 import numpy as np
 import pytest
 
-from jaxdoa import InputError
+from jaxdoa import InputError, SensorArray
+from jaxdoa.recordings import read_geometry
+from jaxdoa.recordings.calibrating import calibrate_from_covariance
 from jaxdoa.recordings.calibration import Calibration, load_calibration, save_calibration
+from tests.recordings.waves import real_data
 
 PLACES = np.array([0.0, 1.0, 3.0])
 MEASURED = Calibration(
@@ -50,3 +53,24 @@ def test_it_suits_the_same_array_anywhere_and_warns_outside_its_band():
         MEASURED.check([0, 1], (95, 110))
     with pytest.raises(InputError, match="no channel 2"):
         MEASURED.select([0, 2])
+
+
+def test_ten_centimetres_of_cable_measured_in_a_narrow_band_hold_at_twice_the_frequency():
+    gains = 1j * np.exp(-2j * np.pi * 433e6 * np.array([0, 0.1, 0]) / (0.66 * 299792458))
+    measured = Calibration(gains, np.zeros(3), 433e6, (432e6, 434e6), PLACES, (0, 1, 2))
+    response = measured.as_delays().response([433e6, 866e6])
+    lags = -np.angle(response / response[:, :1], deg=True)
+    np.testing.assert_allclose(lags, [[0, 78.8, 0], [0, 157.6, 0]], atol=0.1)
+
+
+def test_two_known_radio_sources_give_the_phases_that_the_observatory_measured():
+    folder, frequency = real_data("lofar"), 59.9609375e6
+    data = np.load(folder / "covariance.npz")
+    array = SensorArray(read_geometry(folder / "geometry.csv").positions, 299792458 / frequency)
+    sky = {"angles": [90 - 51.336, 90 - 114.925], "elevations": [48.937, 63.559]}
+    for covariance, theirs in zip(data["covariance"], data["observatory_gains"], strict=True):
+        ours = calibrate_from_covariance(
+            covariance, array, frequency=frequency, num_snapshots=195_000, num_sources=4, **sky
+        )
+        turns = np.exp(1j * np.angle(ours.calibration.gains / theirs))
+        assert np.angle(turns / turns.mean(), deg=True).std() < 8
