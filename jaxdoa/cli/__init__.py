@@ -1,5 +1,6 @@
 """The `jaxdoa` command: parsing and printing, and the only place that sets flags or caches."""
 
+import os
 import sys
 
 import jax
@@ -40,6 +41,8 @@ for command in (
 
 def main() -> None:
     """Run a command. Bad input ends it with one message and a non-zero exit."""
+    # JAX 0.10 can deadlock when every thread of a small pool waits on a batched LAPACK call.
+    os.environ.setdefault("PJRT_NPROC", str(max(8, os.cpu_count() or 1)))
     _keep_compiled_programs()
     try:
         app()

@@ -37,6 +37,7 @@ def estimate(
         num_sources: How many sources to report.
         options: The method's own keywords, such as `trusted=[0]`, and any of these:
         sector: The first and last angle at which to report sources. Azimuths run anticlockwise.
+            For `music` and `ml`, `num_sources` must count the sources outside it too.
         elevation: Off a line: True to search for it, or its known value in degrees. By default 0.
         slowness: True to search for the apparent speed across a level array, with the azimuth.
         grid: Points to search for each beamwidth, or the angles themselves, in degrees.

@@ -34,7 +34,7 @@ class Coarse(NamedTuple):
     complete: Array
     """Whether each source has a peak. One without is put beside the first."""
     coherent: Array
-    """Whether two waveforms are clearly alike: an echo's, or a ghost's that phase errors make."""
+    """As an echo is with its source, or a ghost that phase errors make."""
 
     @property
     def start(self) -> Scene:
@@ -48,10 +48,14 @@ class Coarse(NamedTuple):
         return lost | (cost > _BENDING * len(fitted.phases))
 
 
-def read_grid(grid: GridModel, covariance: Array, manifold: Manifold, count: int, plan: Plan) -> Coarse:
+def read_grid(
+    grid: GridModel, covariance: Array, manifold: Manifold, count: int, plan: Plan
+) -> Coarse:
     """`grid` was fitted to `covariance`."""
     peaks, zeros = grid_sources(grid.powers, manifold, count), jnp.zeros_like(grid.noise)
-    beside = peaks.directions[..., :1] + 0.3 * manifold.beamwidth * np.arange(count, dtype=zeros.dtype)
+    beside = peaks.directions[..., :1] + 0.3 * manifold.beamwidth * np.arange(
+        count, dtype=zeros.dtype
+    )
     powers = jnp.where(peaks.found, peaks.powers, peaks.powers[0])
     raw = Scene(jnp.where(peaks.found, peaks.directions, beside), jnp.log(powers), zeros, zeros)
     scene = with_gains(raw, grid.gains, manifold, plan.trusted) if plan.calibrate else raw
@@ -73,12 +77,17 @@ def read_grid(grid: GridModel, covariance: Array, manifold: Manifold, count: int
         spectrum,
         share=powers.sum() / grid.powers.sum(),
         complete=peaks.found.all(),
-        coherent=plan.calibrate & _are_coherent(covariance, response, whitening, plan.length),
+        coherent=plan.calibrate
+        & are_coherent(covariance, scene, grid.output_noise, manifold, plan.length),
     )
 
 
-def _are_coherent(covariance: Array, response: Array, whitening: Array, length: int) -> Array:
-    q = posterior(response)
+def are_coherent(
+    covariance: Array, scene: Scene, noise: Array, manifold: Manifold, length: int
+) -> Array:
+    """Whether the waveforms of any two of the scene's sources are clearly alike."""
+    whitening = lax.rsqrt(noise)[:, None]
+    q = posterior(whitening * scene.response(manifold))
     filters = whitening * q.filter
     moments = adjoint(filters) @ (covariance @ filters) + q.covariance
     alike = squared(moments) / jnp.outer(diagonal(moments), diagonal(moments))

@@ -63,11 +63,21 @@ def at_rest(scene: Scene, plan: Plan) -> Move:
     )
 
 
-def newton_step(last: Move, slope: Scene, fisher: Array, manifold: Manifold, plan: Plan) -> Move:
-    """`slope` and `fisher` are the gradient and information of one snapshot at `last.scene`."""
+def newton_step(
+    last: Move,
+    slope: Scene,
+    fisher: Array,
+    manifold: Manifold,
+    plan: Plan,
+    held: Array | bool = False,
+) -> Move:
+    """`slope` and `fisher` are the gradient and information of one snapshot at `last.scene`.
+
+    If `held`, the gains stay as they are.
+    """
     scene, fisher = last.scene, plan.length * fisher
     size, zeros = len(scene.phases), Scene(*map(jnp.zeros_like, scene))
-    free = ~ramp.is_trusted(plan.trusted, size)
+    free = ~(ramp.is_trusted(plan.trusted, size) | held)
     precisions = [jnp.where(free, x, _PINNED) for x in prior_precisions(scene, last.reliability)]
     prior = _flatten(Scene(*zeros[:2], *precisions), plan)
     total = plan.length * _flatten(slope, plan) - prior * _flatten(scene, plan)

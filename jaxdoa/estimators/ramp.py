@@ -122,6 +122,8 @@ def ramp_variance(
     phases: Array, offsets: Array, weights: Array, trusted: tuple[int, ...]
 ) -> Float[Array, "*coordinates"]:
     """The variance of δ, with the spread of the phase errors taken from the fitted ones."""
+    if len(trusted) > offsets.ndim == 1:
+        return jnp.zeros((), phases.dtype)
     slope = fit_ramp(offsets, weights, trusted).slope * ~is_trusted(trusted, len(phases))
     # The ramp and the common phase take degrees of freedom; two more give Student's variance.
     freedom = jnp.maximum(jnp.minimum(3 * weights, 1).sum() - offsets.ndim - 3, 0.5)

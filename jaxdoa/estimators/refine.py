@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.loop import choose, fixed_point, iterate
@@ -65,6 +65,8 @@ class Refined(NamedTuple):
     surplus: Float[Array, ""]
     """The most power left in any direction, over what noise would leave there."""
     converged: Array
+    is_sure: Array
+    """Whether even the least needed source stands out of the noise."""
 
     def objective(self, manifold: Manifold, plan: Plan) -> Array:
         """Free gains can merge a close pair, and make a lone source of a noise peak elsewhere."""
@@ -94,13 +96,15 @@ def refine(
     max_steps: int,
     steps_taken: Array,
     expected: Array | float,
+    held: Array,
     history: Step | None,
 ) -> tuple[Refined, Array, Step | None]:
     """The best fit near `scene`, the count of steps, and `history` with the new rows filled in.
 
     A fit whose log-likelihood is below the `expected` one is suspected of being a local optimum.
+    If `held`, the gains stay as they are.
     """
-    fixed, manifold = lax.stop_gradient(data), data.manifold
+    manifold = data.manifold
 
     def attempt(search: _Search) -> tuple[_Search, Array]:
         def record(state: tuple[Move, Any, Array]) -> Step:
@@ -109,7 +113,7 @@ def refine(
             return Step(scene.directions, scene.gains, noise.levels, spectrum, objective)
 
         run = iterate(
-            partial(_step, fixed, plan),
+            partial(_step, data, plan, held),
             (at_rest(search.start, plan), search.best.noise, search.best.log_likelihood),
             tolerance=tolerance,
             max_steps=max_steps,
@@ -117,8 +121,9 @@ def refine(
             record=record if history else None,
         )
         move, noise, _ = run.state
-        reading = fixed.read(move.scene, noise, move.shares)
+        reading = data.read(move.scene, noise, move.shares)
         ratios, spectrum = _survey(reading, move.scene, manifold)
+        needs = 1 / diagonal(reading.posterior.covariance)
         result = Refined(
             move._replace(variances=move.variances * reading.corrections[1]),
             noise,
@@ -127,57 +132,65 @@ def refine(
             spectrum,
             ratios.max(),
             run.converged,
+            stands_out(needs.min(), plan.length),
         )
         improved = ~(
             result.objective(manifold, plan) <= search.best.objective(manifold, plan) + 0.5
         )
         best = choose(improved & (run.converged | ~search.best.converged), result, search.best)
-        needs = 1 / diagonal(reading.posterior.covariance)
         moved, may_move = _move_spare(move.scene, needs, ratios, spectrum, manifold, plan)
         split, may_split = _split_strongest(move.scene, needs, manifold)
-        may_split &= ~stands_out(needs.min(), plan.length) | (result.log_likelihood < expected)
+        may_split &= ~result.is_sure | (result.log_likelihood < expected)
         start = choose(improved, choose(may_move, moved, split), search.reserve)
         go_on = jnp.where(improved, may_move | may_split, search.has_reserve)
         rows = history and splice(search.history, run.history, search.steps)
         following = _Search(start, split, improved & may_move & may_split, best, run.steps, rows)
         return following, go_on & (run.steps < max_steps)
 
-    scene, noise = lax.stop_gradient((scene, noise))
     rest, no = at_rest(scene, plan), jnp.bool_(False)
     spectrum = history.spectrum[-1] if history else jnp.zeros(manifold.num_points, rest.rate.dtype)
     nothing = Refined(
-        rest, noise, jnp.ones_like(scene.log_powers), -jnp.inf * rest.rate, spectrum, rest.rate, no
+        rest,
+        noise,
+        jnp.ones_like(scene.log_powers),
+        -jnp.inf * rest.rate,
+        spectrum,
+        rest.rate,
+        no,
+        no,
     )
     search = _Search(scene, scene, no, nothing, steps_taken, history)
     *_, best, steps, history = iterate(attempt, search, tolerance=0, max_steps=_MAX_ATTEMPTS).state
 
-    scene = best.move.scene
     if plan.calibrate:
-        scene = with_gains(scene, scene.gains, manifold, plan.trusted, best.move.reliability)
-    state = (scene, best.noise, (best.move.shares, best.move.reliability))
-    scene, noise, _ = fixed_point(partial(_plain_step, plan), state, data)
-    return best._replace(move=best.move._replace(scene=scene), noise=noise), steps, history
+        scene, reliability = best.move.scene, best.move.reliability
+        scene = with_gains(scene, scene.gains, manifold, plan.trusted, reliability)
+        best = best._replace(move=best.move._replace(scene=scene))
+    return best, steps, history
 
 
-def _step(data: Data, plan: Plan, state: tuple[Move, Any, Any]) -> tuple[Any, Array]:
+def with_derivative(best: Refined, data: Data, plan: Plan, held: Array) -> Refined:
+    """The same fit, which now follows `data` under `grad` as the optimum does."""
+
+    def plain_step(state: tuple[Scene, Any], given: tuple[Data, Move, Array]) -> tuple[Scene, Any]:
+        data, move, held = given
+        rest = at_rest(state[0], plan)._replace(shares=move.shares, reliability=move.reliability)
+        (move, noise, _), _ = _step(data, plan, held > 0, (rest, state[1], 0))
+        return move.scene, noise
+
+    given = (data, best.move, held.astype(best.surplus.dtype))
+    scene, noise = fixed_point(plain_step, (best.move.scene, best.noise), given)
+    return best._replace(move=best.move._replace(scene=scene), noise=noise)
+
+
+def _step(data: Data, plan: Plan, held: Array, state: tuple[Move, Any, Any]) -> tuple[Any, Array]:
     move, noise, _ = state
     reading = data.read(move.scene, noise, move.shares)
     slopes = data.manifold.phase_slopes(move.scene.directions)
     fisher = information(reading.posterior, slopes, plan.calibrate)
-    move = newton_step(move, reading.slope, fisher, data.manifold, plan)
+    move = newton_step(move, reading.slope, fisher, data.manifold, plan, held)
     state = (move, reading.noise, plan.length * reading.log_likelihood)
     return state, move.decrement + reading.change
-
-
-def _plain_step(plan: Plan, state: tuple[Scene, Any, Any], data: Data) -> Any:
-    """A step without memory of the one before."""
-    scene, noise, (shares, reliability) = state
-    (move, noise, _), _ = _step(
-        data,
-        plan,
-        (at_rest(scene, plan)._replace(shares=shares, reliability=reliability), noise, 0),
-    )
-    return move.scene, noise, (move.shares, move.reliability)
 
 
 def splice(before: Any, after: Any, row: Array) -> Any:

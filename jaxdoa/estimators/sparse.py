@@ -109,10 +109,12 @@ def fit_grid(
     history: bool,
     max_steps: int = 12,
     tolerance: float = 0.02,
+    held: Array | bool = False,
 ) -> Run[GridModel]:
     """MacKay's fixed-point updates of the powers and noise, and exact updates of each gain.
 
-    It stops when the log-likelihood of one sample moves by less than `tolerance`.
+    It stops when the log-likelihood of one sample moves by less than `tolerance`. If `held`,
+    the gains stay at 1, as they do without `calibrate`, but that choice may be traced.
     """
     covariance = add_diagonal(covariance, _FLOOR_FACTOR * floor_of(diagonal(covariance)))
 
@@ -126,7 +128,9 @@ def fit_grid(
         s = reestimate_noise(s, length * residual, length * freedom, pooling)
         if calibrate:
             own = diagonal(precision) * diagonal(scatter)
-            h *= _gain_correction(own, complex_diagonal(fitted) - own, h, length)
+            h *= jnp.where(
+                held, 1, _gain_correction(own, complex_diagonal(fitted) - own, h, length)
+            )
         return GridModel(p, s, h, log_likelihood), jnp.abs(log_likelihood - previous) / len(s)
 
     def record(model: GridModel) -> Step:
@@ -134,13 +138,13 @@ def fit_grid(
         objective = length * model.log_likelihood
         return Step(directions, model.gains, model.output_noise, model.powers, objective)
 
-    start = _start(covariance, length, manifold, calibrate)
+    start = _start(covariance, length, manifold, calibrate & ~jnp.asarray(held))
     return iterate(
         step, start, tolerance=tolerance, max_steps=max_steps, record=record if history else None
     )
 
 
-def _start(covariance: Array, length: int, manifold: Manifold, calibrate: bool) -> GridModel:
+def _start(covariance: Array, length: int, manifold: Manifold, calibrate: Array) -> GridModel:
     """The beamformer's powers, and gains of 1 except on channels of a very odd level.
 
     Making all levels equal would mistake the standing wave of coherent arrivals for gain errors.
@@ -148,7 +152,7 @@ def _start(covariance: Array, length: int, manifold: Manifold, calibrate: bool) 
     typical = geometric_mean(diagonal(covariance))
     log_levels = jnp.log(diagonal(covariance) / typical)
     odd = log_levels**2 / (log_levels**2 + _ODD_LEVEL**2 * (1 + 4 / length))
-    h = jnp.exp(-0.5 * calibrate * odd * log_levels).astype(covariance.dtype)
+    h = jnp.exp(jnp.where(calibrate, -0.5 * odd * log_levels, 0)).astype(covariance.dtype)
     scatter = rescale(covariance, h)
     beams = jnp.abs(manifold.scan(scatter))
     powers, noise = beams * (typical / 2 / beams.sum()), (typical + diagonal(scatter)) / 4

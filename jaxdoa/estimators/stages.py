@@ -1,29 +1,44 @@
 """The course of a fast solver: the grid first, then off it, and then one answer from the two."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxdoa.core.loop import choose
+from jaxdoa.core.loop import choose, iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.core.result import Status
 from jaxdoa.estimators import ramp
-from jaxdoa.estimators.coarse import Coarse, read_grid
+from jaxdoa.estimators.coarse import Coarse, are_coherent, read_grid
 from jaxdoa.estimators.contract import Fit, Step
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import Pooling
-from jaxdoa.estimators.refine import Data, Refined, refine, splice, stands_out
+from jaxdoa.estimators.refine import Data, Refined, refine, splice, stands_out, with_derivative
 from jaxdoa.estimators.scene import Scene, phase_votes
 from jaxdoa.estimators.sparse import GridModel, fit_grid
 
 _GRID_STEPS = 12
 # Power left in one direction, over the noise's, beyond which it would bend the gains.
 _HARMFUL_SURPLUS = 4.0
+
+
+class _Pass(NamedTuple):
+    """One run through both stages."""
+
+    best: Refined
+    steps: Array
+    history: Step | None
+    unmodelled: Array
+    held: Array
+    """Whether the gains were held at 1."""
+    misfit: Array
+    """The log-likelihood that the fitted noise levels cost."""
+    echo: Array
+    """Whether sources are coherent, or, if the gains were free, may be."""
 
 
 def solve_in_stages(
@@ -42,52 +57,88 @@ def solve_in_stages(
     """The fit, and the scene and noise parameters behind it.
 
     The grid sees only `covariance`, so its likelihood compares with the final one if `gaussian`.
-    What a model leaves out becomes a sensor error. So when the data hold clearly more than
-    `num_sources`, a solver that calibrates keeps the grid's answer, which models everything.
     """
-    manifold, covariance = data.manifold, lax.stop_gradient(covariance)
-    grid = fit_grid(
-        covariance,
-        plan.length,
-        manifold,
-        num_sources,
-        calibrate=plan.calibrate,
-        pooling=pooling,
-        history=history,
-        max_steps=min(_GRID_STEPS, (max_steps + 1) // 2),
-    )
-    coarse = read_grid(grid.state, covariance, manifold, num_sources, plan)
-    rival = plan.length * grid.state.log_likelihood if gaussian else -jnp.inf
-    # What the grid's spare powers may gain by following the noise.
+    manifold, (fixed, covariance) = data.manifold, lax.stop_gradient((data, covariance))
+    # What spare powers on the grid, or free gains, may gain by following the noise.
     margin = manifold.num_sensors + manifold.beamwidth**-manifold.grid.ndim + 10
-    best, steps, rows = refine(
-        data,
-        coarse.start,
-        first_noise(grid.state),
-        plan,
-        tolerance=tolerance,
-        max_steps=max_steps,
-        steps_taken=grid.steps,
-        expected=jnp.where(coarse.coherent, jnp.inf, rival - margin / 2),
-        history=jax.tree.map(lambda x: x[np.arange(max_steps).clip(0, len(x) - 1)], grid.history),
-    )
 
-    beaten = best.log_likelihood < rival - margin
-    unmodelled = beaten | stands_out(best.surplus, plan.length)
-    if plan.calibrate:
-        bent = coarse.coherent & (coarse.was_bent_by(best.move.scene) | ~best.converged)
+    @jax.jit
+    def run(held: Array) -> _Pass:
+        grid = fit_grid(
+            covariance,
+            plan.length,
+            manifold,
+            num_sources,
+            calibrate=plan.calibrate,
+            pooling=pooling,
+            history=history,
+            max_steps=min(_GRID_STEPS, (max_steps + 1) // 2),
+            held=held,
+        )
+        coarse = read_grid(grid.state, covariance, manifold, num_sources, plan)
+        rival = plan.length * grid.state.log_likelihood if gaussian else -jnp.inf
+        best, steps, rows = refine(
+            fixed,
+            coarse.start,
+            lax.stop_gradient(first_noise(grid.state)),
+            plan,
+            tolerance=tolerance,
+            max_steps=max_steps,
+            steps_taken=grid.steps,
+            expected=jnp.where(coarse.coherent, jnp.inf, rival - margin / 2),
+            held=held,
+            history=jax.tree.map(
+                lambda x: x[np.arange(max_steps).clip(0, len(x) - 1)], grid.history
+            ),
+        )
+        beaten = best.log_likelihood < rival - margin
+        unmodelled = beaten | stands_out(best.surplus, plan.length)
+        misfit = plan.length * jnp.log(best.noise.levels).sum()
+        if not plan.calibrate:
+            return _Pass(best, steps, rows, unmodelled, held, misfit, held)
+
+        # What a model leaves out becomes a sensor error, so then the grid's answer is the better.
+        bent = coarse.was_bent_by(best.move.scene) | ~best.converged
+        echo = are_coherent(covariance, best.move.scene, best.noise.levels, manifold, plan.length)
+        suspect = ~held & (coarse.coherent | bent | ~best.is_sure)
         harmful = beaten if gaussian else unmodelled & (best.surplus > _HARMFUL_SURPLUS)
+        bent &= coarse.coherent & ~held
         kept = _from_grid(coarse, best, grid.converged | (grid.steps == _GRID_STEPS))
-        best, unmodelled = choose((harmful | bent) & coarse.complete, kept, best), unmodelled | bent
+        best = choose((harmful | bent) & coarse.complete & ~held, kept, best)
+        unmodelled |= bent | (echo & ~held)
+        return _Pass(best, steps, rows, unmodelled, held, misfit, echo | suspect)
 
-    status = jnp.where(best.converged, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
-    fit = _as_fit(best, manifold, plan)._replace(steps=steps, status=status)
-    if rows:
+    may_echo = plan.calibrate and num_sources > 1 and plan.length > 1
+    result = _with_second_opinion(run, 2 * margin) if may_echo else run(jnp.bool_(False))
+    best = with_derivative(result.best, data, plan, result.held)
+    status = jnp.where(
+        best.converged, int(Status.UNMODELLED) * result.unmodelled, int(Status.MAX_STEPS)
+    )
+    fit = _as_fit(best, manifold, plan)._replace(steps=result.steps, status=status)
+    if result.history:
         last = Step(
             fit.directions, best.move.scene.gains, fit.noise, fit.spectrum, best.log_likelihood
         )
-        fit = fit._replace(history=splice(rows, jax.tree.map(lambda x: x[None], last), steps - 1))
+        last = jax.tree.map(lambda x: x[None], last)
+        fit = fit._replace(history=splice(result.history, last, result.steps - 1))
     return fit, best.move.scene, best.noise
+
+
+def _with_second_opinion(run: Callable[[Array], _Pass], margin: Array) -> _Pass:
+    """Free gains can pass off a source and its echo as one source, heard by bad sensors.
+
+    So where there may be an echo, the fit is made again with gains of 1. That one is kept if it
+    shows coherent sources and leaves no more noise. A loop, so that `run` is compiled only once.
+    """
+
+    def step(state: tuple[_Pass, Array]) -> tuple[tuple[_Pass, Array], Array]:
+        first, held = state
+        this = run(held)
+        better = ~held | (this.echo & (this.misfit < first.misfit + margin))
+        return (choose(better, this, first), jnp.bool_(True)), this.echo
+
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(run, jnp.bool_(False)))
+    return iterate(step, (nothing, jnp.bool_(False)), tolerance=0, max_steps=2).state[0]
 
 
 def _from_grid(coarse: Coarse, refined: Refined, converged: Array) -> Refined:

@@ -116,6 +116,6 @@ def with_gains(fit: Fit, gains: Complex[Array, " n"], manifold: Manifold) -> Fit
     phases = jnp.angle(gains)
     weights = ramp.inlier_weights(phases)
     line = ramp.fit_ramp(manifold.offsets, weights, REFERENCE)
-    phases, shift = ramp.remove_ramp(phases, manifold.offsets, line)
-    variance = ramp.ramp_variance(phases, manifold.offsets, weights, REFERENCE) + shift**2
+    phases, shift = ramp.remove_ramp(phases, line)
+    variance = ramp.ramp_variance(phases, manifold.offsets, weights, REFERENCE) + shift[0] ** 2
     return fit._replace(gains=gains, ramp_variance=variance)
