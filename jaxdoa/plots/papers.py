@@ -30,11 +30,11 @@ _SCORES = {
     "paper2/figure9": ("rmse",),
 }
 _EXAMPLES: dict[str, Callable[[Scenario], Figure]] = {
-    "paper1/figure2a": plot_spectra,
     "paper2/figure7": plot_recovery,
+    "paper1/figure2a": plot_spectra,
+    "paper2/figure8": plot_recovery,
     "paper2/figure5": plot_recovery,
     "paper1/figure9": plot_convergence,
-    "paper2/figure8": plot_recovery,
     "paper1/figure2b": plot_spectra,
     "paper2/figure6": plot_recovery,
     "paper2/figure2": plot_densities,
