@@ -19,6 +19,9 @@ from jaxdoa.estimators.wideband.steps import Progress, advance, align, at_rest
 
 _STEPS_FOR_A_NEW_SOURCE = 4
 _MAX_MOVES = 3
+# A source that is left out bends the gains by a share of its log-likelihood, which falls with the
+# number of sensors. Up to this much for each sensor, that is no more than noise does.
+_HARMLESS_SURPLUS = 2.0
 
 
 class Placed(NamedTuple):
@@ -38,8 +41,11 @@ class Placed(NamedTuple):
 class _Search(NamedTuple):
     start: Model
     released: Array
+    doubt: Array
+    """Above 1 only in a last round, which holds the gains back if a source is missing."""
     best: Placed
     steps: Array
+    rounds: Array
 
 
 def place_sources(
@@ -65,7 +71,7 @@ def place_sources(
         is_final = placed & (search.released | (not plan.calibrate))
         brief = jnp.where(model.present.any(), _STEPS_FOR_A_NEW_SOURCE, 1)
         run = iterate(
-            partial(advance, bins, manifold, plan, search.released),
+            partial(advance, bins, manifold, plan, search.released, search.doubt),
             at_rest(model, plan),
             tolerance=tolerance,
             max_steps=jnp.where(is_final, max_steps, brief),  # type: ignore[arg-type]
@@ -88,7 +94,8 @@ def place_sources(
             gains.max(),
             run.converged,
         )
-        improved = ~(result.objective <= search.best.objective + 0.5)
+        is_last = search.doubt > 1
+        improved = is_last | ~(result.objective <= search.best.objective + 0.5)
         best = choose(improved, result, search.best)
         best = best._replace(objective=jnp.where(is_final, best.objective, -jnp.inf))
 
@@ -102,7 +109,12 @@ def place_sources(
         if plan.calibrate:
             following = choose(placed & ~is_final, align(model, readings, bins, plan), following)
         may_move = improved & (result.surplus > jnp.maximum(needs.min() / 2, 0))
-        return _Search(following, placed, best, search.steps + run.steps), ~is_final | may_move
+        goes_on = ~is_final | (may_move & (search.rounds < count + 1 + _MAX_MOVES))
+        doubt = best.surplus / (_HARMLESS_SURPLUS * manifold.num_sensors)
+        doubt = jnp.where(plan.calibrate & ~goes_on, jnp.maximum(doubt, 1), 1)
+        following = choose(goes_on, following, best.progress.model)
+        counts = search.steps + run.steps, search.rounds + 1
+        return _Search(following, placed, doubt, best, *counts), ~is_last & (goes_on | (doubt > 1))
 
     no, zero = jnp.bool_(False), jnp.zeros((), first.log_powers.dtype)
     spectra = jnp.zeros((len(bins.relative), manifold.num_points), zero.dtype)
@@ -115,8 +127,8 @@ def place_sources(
         zero,
         no,
     )
-    search = _Search(first, no, nothing, jnp.int32(0))
-    search = iterate(play_round, search, tolerance=0, max_steps=count + 2 + _MAX_MOVES).state
+    search = _Search(first, no, zero + 1, nothing, jnp.int32(0), jnp.int32(0))
+    search = iterate(play_round, search, tolerance=0, max_steps=count + 3 + _MAX_MOVES).state
     return search.best, search.steps
 
 

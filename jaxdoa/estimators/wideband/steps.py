@@ -47,12 +47,15 @@ def at_rest(model: Model, plan: Plan) -> Progress:
 
 
 def advance(
-    bins: Bins, manifold: Manifold, plan: Plan, released: Array, last: Progress
+    bins: Bins, manifold: Manifold, plan: Plan, released: Array, doubt: Array, last: Progress
 ) -> tuple[Progress, Array]:
-    """One step, and how far the model still was from settling. Gains move only if `released`."""
+    """One step, and how far the model still was from settling.
+
+    Gains move only if `released`. The evidence is divided by `doubt` at the least.
+    """
     model, count = last.model, last.model.directions.size
     readings = model.read(bins)
-    slope, fisher = _pooled_score(readings, model, bins, plan)
+    slope, fisher = _pooled_score(readings, model, bins, plan, doubt)
     beamwidth = jnp.minimum(manifold.beamwidth, 1)
     prior, centre = jnp.full(count, beamwidth**-2), jnp.zeros(count, slope.dtype)
     held = diagonal(invert(add_diagonal(fisher[:count, :count], prior))[0])
@@ -97,7 +100,9 @@ def advance(
     return Progress(model, step, rate, decrement, *shaped), change
 
 
-def _pooled_score(readings: Reading, model: Model, bins: Bins, plan: Plan) -> tuple[Array, Array]:
+def _pooled_score(
+    readings: Reading, model: Model, bins: Bins, plan: Plan, doubt: Array
+) -> tuple[Array, Array]:
     """The gradient and Fisher matrix of all the bins, by the directions and then the errors."""
     count, size = model.directions.size, model.errors.shape[1]
 
@@ -110,7 +115,9 @@ def _pooled_score(readings: Reading, model: Model, bins: Bins, plan: Plan) -> tu
     slopes, fishers = jax.vmap(for_bin)(bins.data.manifold, readings)
     probed = slice(-size, None) if plan.calibrate else slice(count)
     curvatures = jax.vmap(diagonal)(fishers)[:, probed]
-    weight = plan.length / _dispersion(slopes[:, probed], curvatures, plan.length)
+    weight = plan.length / jnp.maximum(
+        _dispersion(slopes[:, probed], curvatures, plan.length), doubt
+    )
     slope, fisher = slopes.sum(axis=0), fishers.sum(axis=0)
     if not plan.calibrate:
         return weight * slope[:count], weight * fisher[:count, :count]
@@ -128,7 +135,7 @@ def _pooled_score(readings: Reading, model: Model, bins: Bins, plan: Plan) -> tu
 
 
 def _dispersion(slopes: Float[Array, "b p"], curvatures: Float[Array, "b p"], length: int) -> Array:
-    """How many times more the bins disagree than their noise explains, and at least 1.
+    """How many times more the bins disagree than their noise explains.
 
     Echoes and further sources look like sensor errors that differ from bin to bin. Dividing the
     evidence by this keeps them out of the gains, and puts them into the standard errors.
@@ -136,7 +143,7 @@ def _dispersion(slopes: Float[Array, "b p"], curvatures: Float[Array, "b p"], le
     curvatures = jnp.abs(curvatures) + 1e-12
     shares = curvatures / curvatures.sum(axis=0)
     scatter = length * ((slopes - shares * slopes.sum(axis=0)) ** 2).sum()
-    return jnp.maximum(scatter / ((curvatures * (1 - shares)).sum() + 1e-3 * curvatures.sum()), 1)
+    return scatter / ((curvatures * (1 - shares)).sum() + 1e-3 * curvatures.sum())
 
 
 def _without_common_gain(slope: Array, fisher: Array, count: int) -> tuple[Array, Array, Array]:
