@@ -45,7 +45,7 @@ class Located(NamedTuple):
     @property
     def common_offset(self) -> float:
         """What blind calibration leaves unknown: a standard error in degrees at broadside."""
-        return float(np.rad2deg(self.estimate.ramp_std))
+        return round(float(np.rad2deg(self.estimate.ramp_std)), 4)
 
     @property
     def aliases(self) -> list[list[float]]:

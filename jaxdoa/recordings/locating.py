@@ -94,10 +94,8 @@ def locate(
         elevations = _stretched(elevations, stretch)
     spectra = spectra._replace(warnings=(*spectra.warnings, *cautions))
     array = SensorArray(sensors.positions, speed / frequency)
-    return Located(
-        *(angles, elevations, speeds, frequencies),
-        *(found, spectra, float(frequency), array, recording.channels, rejected),
-    )
+    sources = angles, elevations, speeds, frequencies
+    return Located(*sources, found, spectra, float(frequency), array, recording.channels, rejected)
 
 
 def require_method(name: str) -> None:

@@ -88,7 +88,7 @@ def _frame_size(recording: Recording, seconds: float) -> int:
     longest = longest_frame(recording, _FEWEST_FRAMES)
     sizes = np.outer(2 ** np.arange(1, 24), [4, 5, 6, 7]).ravel()
     sizes = sizes[sizes <= longest]
-    return int(sizes[min(np.searchsorted(sizes, seconds * recording.sample_rate), len(sizes) - 1)])
+    return int(sizes[np.searchsorted(sizes[:-1], seconds * recording.sample_rate)])
 
 
 def _snapshots(

@@ -54,7 +54,7 @@ def test_a_wave_from_compass_030_in_every_convention():
     assert source["compass"] == pytest.approx([30, 150], abs=0.1)
     assert source["power_db"] == pytest.approx(20 * np.log10(1 / 4), abs=0.3)
     assert source["elevation"] is None
-    assert found["sensors"][7].keys() == {"channel", "gain_db", "phase", "noise_db", "flags"}
+    assert " ".join(found["sensors"][7]) == "channel gain_db phase delay noise_db flags"
 
 
 def test_the_tables_and_the_picture(tmp_path):

@@ -89,7 +89,7 @@ def place_sources(
             run.state,
             plan.length * readings.log_likelihood.sum() + model.log_prior,
             spectra,
-            (readings.corrections[0].T * jnp.ones_like(model.log_powers).T).T,
+            jax.vmap(jnp.multiply)(readings.corrections[0], jnp.ones_like(model.log_powers)),
             needs,
             gains.max(),
             run.converged,

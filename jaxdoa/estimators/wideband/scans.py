@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +74,7 @@ def _scan(band: Band, matrices: Complex[Array, "b n n"]) -> Float[Array, "b k"]:
     return over_grids(lambda matrix, manifold: manifold.scan(matrix), band.manifolds, matrices)
 
 
-def _in_lanes(function: Callable[..., Array], *stacked: Array) -> Array:
+def _in_lanes(function: Callable[..., Any], *stacked: Array) -> Any:
     """`jax.vmap` over bins, in the layout that is quick for small matrices."""
     last = (jnp.moveaxis(x, 0, -1) for x in stacked)
     return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), vmap_last(function)(*last))
