@@ -4,7 +4,6 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -116,7 +115,7 @@ def track(
         **settings,
         "start_time": recording.start_time and recording.start_time.isoformat(),
         "frames": summary.num_frames,
-        "tracks": [asdict(span) for span in summary.tracks],
+        "tracks": [{key: getattr(span, key) for key in _COLUMNS} for span in summary.tracks],
         "gps": course
         and {"rmse": summary.rmse, "frames": summary.num_known, "matched": summary.num_matched},
         "warnings": [*recording.warnings, *tracker.warnings, *summary.warnings],
@@ -187,7 +186,7 @@ def _print_tables(document: dict[str, Any]) -> None:
     if (gps := document["gps"]) and gps["matched"]:
         typer.echo(
             "\nRMSE against the GPS track: {rmse:.3f}°, over the {matched} of its {frames} frames "
-            "with a detection within half a beamwidth.".format(**gps)
+            "in which a track follows it.".format(**gps)
         )
     elif gps:
         typer.echo("\nNothing was detected near the GPS track. Check --position and --heading.")

@@ -33,8 +33,9 @@ def draw_record(axes: Axes, summary: Summary) -> ScalarMappable:
     heights = decibels([frame.spectrum for frame in summary.frames])
     heights -= np.fmax.reduce(heights, axis=1, keepdims=True)
     angles = np.concatenate([[0], (grid[1:] + grid[:-1]) / 2, [_widest(summary)]])
+    lowest = np.fmin(np.fmax(np.fmin.reduce(heights, axis=None), -_RANGE_DB), -1)
     image = axes.pcolormesh(
-        angles, _time_edges(summary.frames), heights, cmap="Blues", vmin=-_RANGE_DB, vmax=0
+        angles, _time_edges(summary.frames), heights, cmap="Blues", vmin=lowest, vmax=0
     )
     image.set_rasterized(True)
     _finish(axes, summary, RED)

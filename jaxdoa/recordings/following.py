@@ -27,6 +27,11 @@ class Span:
     end: float = np.nan
     last_angle: float = np.nan
     detections: int = 0
+    compared: int = 0
+    """Detections while the course is known."""
+    matched: int = 0
+    """Of those, the ones nearest to it, and within half a beamwidth."""
+    squared_error: float = 0.0
 
 
 class Summary:
@@ -36,8 +41,8 @@ class Summary:
         self.array, self._course = array, course
         self.frames: list[Frame] = []
         """For a picture: all of them, or every second, fourth and so on, to keep under 2000."""
-        self.num_frames = self.num_clipped = self.num_known = self.num_matched = 0
-        self._stride, self._squared_error = 1, 0.0
+        self.num_frames = self.num_clipped = self.num_known = 0
+        self._stride = 1
         self._spans: dict[int, Span] = {}
         self._statuses: Counter[Status] = Counter()
 
@@ -63,20 +68,33 @@ class Summary:
             ranked = sorted(self._spans.values(), key=lambda x: (x.end == frame.time, x.detections))
             self._spans = {span.track: span for span in ranked[-_MOST_TRACKS_KEPT:]}
         if np.isfinite(truth := self.true_angles(frame.time)):
-            self._score(angles, float(truth))
+            self._score([self._spans[n] for n in frame.tracks[: len(angles)]], angles, float(truth))
 
-    def _score(self, angles: np.ndarray, truth: float) -> None:
+    def _score(self, spans: list[Span], angles: np.ndarray, truth: float) -> None:
         self.num_known += 1
+        for span in spans:
+            span.compared += 1
         vectors = vectors_of(self.array, np.append(angles, truth), 0)
         distances = np.linalg.norm(vectors[:-1] - vectors[-1], axis=1)
         if (distances < beamwidth(self.array) / 2).any():
-            self.num_matched += 1
-            self._squared_error += ((angles[distances.argmin()] - truth + 180) % 360 - 180) ** 2
+            span = spans[distances.argmin()]
+            span.matched += 1
+            span.squared_error += ((span.last_angle - truth + 180) % 360 - 180) ** 2
+
+    @property
+    def _followers(self) -> list[Span]:
+        """The tracks that keep to the course, unlike that of a source which only crosses it."""
+        return [span for span in self._spans.values() if 2 * span.matched > span.compared]
+
+    @property
+    def num_matched(self) -> int:
+        return sum(span.matched for span in self._followers)
 
     @property
     def rmse(self) -> float:
-        """In degrees, of the nearest detection, over the frames with one within half a beam."""
-        return np.sqrt(self._squared_error / self.num_matched) if self.num_matched else np.nan
+        """In degrees, over the matched detections of the tracks that keep to the course."""
+        total = sum(span.squared_error for span in self._followers)
+        return np.sqrt(total / self.num_matched) if self.num_matched else np.nan
 
     @property
     def tracks(self) -> list[Span]:
