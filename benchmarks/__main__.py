@@ -7,7 +7,7 @@ import platform
 from importlib import import_module, metadata
 from pathlib import Path
 
-SUITES = ("speed", "processes", "accuracy")
+SUITES = ("speed", "processes", "accuracy", "sea_trial")
 
 
 def main() -> None:

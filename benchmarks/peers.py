@@ -69,6 +69,21 @@ def _steered_power(array: SensorArray, count: int, angles: np.ndarray) -> Peer:
     return locate
 
 
+def normalised_music(positions: np.ndarray, bins: np.ndarray) -> Peer:
+    """For one source, given 256-point transforms at 16 kHz. Its steering is computed beforehand."""
+    from pyroomacoustics.doa import NormMUSIC
+    from pyroomacoustics.doa.doa import ModeVector
+
+    finder = NormMUSIC(positions.T, fs=16000, nfft=256, c=343, num_src=1, n_grid=360)
+    finder.mode_vec = ModeVector(finder.L, 16000, 256, 343, finder.grid, precompute=True)
+
+    def locate(spectra: np.ndarray) -> np.ndarray:
+        finder.locate_sources(spectra, freq_bins=bins)
+        return np.rad2deg(finder.azimuth_recon) % 360
+
+    return locate
+
+
 def closed_form_bound(
     offsets: np.ndarray, angles: np.ndarray, power: float, length: int
 ) -> np.ndarray:

@@ -23,6 +23,27 @@ from jaxdoa.simulation import load_scenario, run_study
 changes = {"snr": 5, "trials": 1_000_000, "methods": {"selfcal": {"trusted": [0]}}}
 run_study(load_scenario("sensor-errors").replace(changes))
 """
+_SEA_TRIAL = """
+from jaxdoa.simulation import sea_trial
+sea_trial.write_sea_trial(sea_trial.simulate_sea_trial(0, {seconds}), ".")
+"""
+_MICROPHONES = """
+import numpy as np, soundfile
+rng = np.random.default_rng(0)
+np.savetxt("geometry.csv", np.arange(32) * 343 / 12000, header="x", comments="")
+with soundfile.SoundFile("recording.wav", "w", 48000, 32, "PCM_24") as file:
+    for _ in range({seconds}):
+        source = rng.standard_normal(48000)
+        heard = np.stack([np.roll(source, -2 * n) for n in range(32)], axis=1)
+        file.write(0.05 * (heard + rng.standard_normal(heard.shape)))
+"""
+_AT_SEA, _IN_AIR = "--speed 1500 --band 60 90 --frame 6", "--speed 343 --band 500 4000"
+_TRACKED = [
+    ("990 s of the sea trial", _SEA_TRIAL, 990, _AT_SEA, "9.9 s"),
+    ("99 s of the sea trial", _SEA_TRIAL, 99, _AT_SEA, ""),
+    ("300 s of 32 channels, 24-bit, 48 kHz", _MICROPHONES, 300, _IN_AIR, "15 s"),
+    ("30 s of 32 channels, 24-bit, 48 kHz", _MICROPHONES, 30, _IN_AIR, ""),
+]
 
 
 def programs() -> Iterator[tuple[str, list[str], str]]:
@@ -30,6 +51,9 @@ def programs() -> Iterator[tuple[str, list[str], str]]:
     yield "100,000 trials of selfcal in one call", ["-c", _LARGE_BATCH], "1500 MB"
     yield "a study of 1,000,000 trials of selfcal", ["-c", _LONG_STUDY], "1500 MB"
     yield "jaxdoa demo", ["-m", "jaxdoa", "demo"], ""
+    figure = ["-m", "jaxdoa", "papers", "--only", "paper1/figure5", "--methods", "selfcal"]
+    yield "paper 1's figure 5: selfcal and its bound", figure, "30 s"
+    yield "all the figures of both papers", ["-m", "jaxdoa", "papers"], "1200 s"
     if "JAXDOA_DATA" in os.environ:
         elba = Path(os.environ["JAXDOA_DATA"], "elba").resolve()
         files = [str(elba / "A2601_1_5.mat"), "--array", str(elba / "geometry.csv")]
@@ -40,16 +64,23 @@ def programs() -> Iterator[tuple[str, list[str], str]]:
 
 
 def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
-    """The programs may use every core, and share a cache of compiled code that starts empty."""
+    """The programs may use every core, and none finds its own compiled code but a repeat."""
     with TemporaryDirectory() as folder:
         for name, arguments, target in programs():
             if only in name:
                 yield {"program": name, **_measure(arguments, folder), "target": target}
+        for name, write, seconds, options, target in _TRACKED:
+            if only in (name := f"jaxdoa track, {name}"):
+                _measure(["-c", write.format(seconds=seconds)], folder)
+                track = f"-m jaxdoa track recording.wav --array geometry.csv {options}".split()
+                with TemporaryDirectory() as empty:
+                    track += ["--output", str(Path(empty, "track.nc"))]
+                    yield {"program": name, **_measure(track, folder, empty), "target": target}
 
 
-def _measure(arguments: list[str], folder: str) -> dict[str, float]:
+def _measure(arguments: list[str], folder: str, cache: str | None = None) -> dict[str, float]:
     began = time.perf_counter()
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or folder}
     process = subprocess.Popen(
         [sys.executable, *arguments],
         cwd=folder,

@@ -10,7 +10,7 @@ import numpy as np
 import jaxdoa
 from benchmarks import peers
 from benchmarks.workloads import BAD_SENSORS, MIXTURE, shipped, uniform_line
-from jaxdoa.simulation import Scenario, draw_trials
+from jaxdoa.simulation import draw_trials
 
 ROOT_MUSIC, SRP = "doa-py root-MUSIC", "pyroomacoustics SRP"
 _BATCH_SAMPLES = 2**24
@@ -22,7 +22,7 @@ _PEER_SECONDS_A_ROUND = 0.3
 class Race(NamedTuple):
     method: str
     workload: str
-    scenario: Scenario
+    scenario: Any
     peer: str
     target: float | None
     """How many times as fast as the peer we aim to be."""
@@ -78,6 +78,8 @@ def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
             yield _run_race(race, seed)
     if only in "crb":
         yield _race_bound()
+    if only in "wide-band music":
+        yield _race_wide_band(seed)
 
 
 def _seconds(work: Callable[[], Any]) -> float:
@@ -143,6 +145,35 @@ def _race_bound() -> dict[str, Any]:
     times = np.median([(_seconds(ours), _seconds(theirs)) for _ in range(_ROUNDS)], axis=0)
     race = Race("crb", "close-sources, 10,000 levels", scenario, "closed form in a NumPy loop", 1)
     return _row(race, *times / len(powers), first_call, None, None)
+
+
+def _race_wide_band(seed: int) -> dict[str, Any]:
+    """One broadband source at 5 dB on a ring of 8 microphones: 56 bins of 100 frames."""
+    rng, count, bins = np.random.default_rng(seed), 40, np.arange(4, 60)
+    array, frequencies = jaxdoa.SensorArray.ring(8, 0.1), bins * 16000 / 256
+    truth = rng.uniform(10, 350, (count, 1))
+    leads = array.positions @ np.stack(
+        [np.cos(np.deg2rad(truth.T[0])), np.sin(np.deg2rad(truth.T[0]))]
+    )
+    response = np.exp(2j * np.pi * frequencies[:, None] * leads.T[:, None] / 343)
+    draws = rng.standard_normal((count, len(bins), 9, 100, 2)) @ [1, 1j]
+    doubles = 10**0.25 * response[..., None] * draws[:, :, :1] + draws[:, :, 1:]
+    snapshots = doubles.astype(np.complex64)
+
+    def ours() -> Any:
+        return jaxdoa.estimate_wideband(snapshots, array, frequencies, 343, "music", 1).angles
+
+    first_call, error = _seconds(ours), _rmse(ours(), truth)
+    race = Race("wide-band music", "ring of 8, 56 bins", None, "pyroomacoustics NormMUSIC", 5)
+    try:
+        peer = peers.normalised_music(array.positions, bins)
+    except ImportError:
+        return _row(race, _seconds(ours) / count, None, first_call, error, None)
+    spectra = np.zeros((count, 8, 129, 100), complex)
+    spectra[:, :, bins] = doubles.swapaxes(1, 2)
+    rounds = [(_seconds(ours), _seconds(lambda: list(map(peer, spectra)))) for _ in range(_ROUNDS)]
+    errors = error, _rmse(list(map(peer, spectra)), truth)
+    return _row(race, *np.median(rounds, axis=0) / count, first_call, *errors)
 
 
 def _row(race: Race, ours: Any, theirs: Any, first_call: float, *errors: Any) -> dict[str, Any]:

@@ -113,7 +113,8 @@ def map_blocks(function: Callable[[Any], Any], trials: np.ndarray) -> Any:
     for start in range(0, count, size):
         first = min(start, count - size)
         block = jax.tree.map(np.asarray, function(_window(trials, first, size)))
-        results = results or jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), block)
+        if start == 0:
+            results = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), block)
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(block), strict=True):
             whole[first : first + size] = part
     return jax.device_put(results)

@@ -37,3 +37,16 @@ def test_map_blocks_keeps_the_order_and_uses_one_shape(count, samples):
     found = batching.map_blocks(first_samples, trials)
     np.testing.assert_array_equal(found["first"], np.arange(count))
     assert len(shapes) == 1
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 7])
+def test_blocks_are_read_in_place_from_any_address(skipped):
+    values = np.arange(skipped + 150 * 9001, dtype=np.float32)
+    trials = values[skipped:].reshape(150, 9001)
+    found = batching.map_blocks(ends_of_trials, trials)
+    np.testing.assert_array_equal(found, trials[:, [0, -1]])
+
+
+@jax.jit
+def ends_of_trials(block):
+    return batching.map_trials(lambda trial: trial[::9000], lambda ends: ends, block, 1)

@@ -14,11 +14,6 @@ GOOD = {"snapshots": DATA, "array": SensorArray(LINE, WAVELENGTH), "num_sources"
 COVARIANCE = DATA[0] @ DATA[0].conj().T
 
 
-def unchecked(changes, message):
-    reason = "The value is not checked, or raises another library's error."
-    return pytest.param(changes, message, marks=pytest.mark.xfail(strict=True, reason=reason))
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -48,12 +43,17 @@ def unchecked(changes, message):
         ({"waveforms": "yes"}, "True or False"),
         ({"weigh_by": "samples", "method": "robust"}, "Did you mean 'sample'"),
         *(({"grid": bad}, "grid") for bad in (1, 0.5, [30, 20, 10], [0, 90, 181], [0, np.nan, 9])),
+        ({"snapshots": DATA.real.astype(complex)}, "must be complex"),
+        ({"snapshots": np.ma.masked_greater(DATA, 0)}, "masked"),
+        ({"array": SensorArray(LINE, 1e4)}, "too short"),
+        ({"elevation": True}, "one angle"),
+        *(({"sector": bad}, "sector") for bad in ((90, 30), (10, 10), (0, 200), 30)),
         ({"dtype": "float32"}, "dtype"),
-        unchecked({"weigh_by": 1.0, "method": "robust"}, "weigh_by"),
-        unchecked({"weigh_by": {}, "method": "robust"}, "weigh_by"),
-        unchecked({"tolerance": jnp.ones(3)}, "tolerance"),
-        unchecked({"max_steps": 10**12}, "max_steps"),
-        unchecked({"grid": [[1, 2], [3]]}, "grid"),
+        ({"weigh_by": 1.0, "method": "robust"}, "weigh_by"),
+        ({"weigh_by": {}, "method": "robust"}, "weigh_by"),
+        ({"tolerance": jnp.ones(3)}, "tolerance"),
+        ({"max_steps": 10**12}, "max_steps"),
+        ({"grid": [[1, 2], [3]]}, "grid"),
     ],
     ids=lambda value: value if isinstance(value, str) else "+".join(value),
 )
@@ -72,7 +72,6 @@ def test_traced_positions_are_refused():
         jax.jit(lambda x: estimate(**{**GOOD, "array": SensorArray(x)}))(LINE)
 
 
-@pytest.mark.xfail(strict=True, reason="The function that the message names does not exist.")
 def test_the_advice_for_a_covariance_can_be_followed():
     with pytest.raises(InputError) as refusal:
         estimate(**{**GOOD, "snapshots": COVARIANCE})
@@ -80,13 +79,11 @@ def test_the_advice_for_a_covariance_can_be_followed():
     assert not named or hasattr(jaxdoa, "estimate_from_covariance")
 
 
-@pytest.mark.xfail(strict=True, reason="The bytes reach the compiled program unswapped.")
 def test_big_endian_snapshots_give_the_same_angles():
     expected = estimate(**GOOD, method="selfcal").angles
     found = estimate(**{**GOOD, "snapshots": DATA.astype(">c8")}, method="selfcal")
     np.testing.assert_array_equal(found.angles, expected)
 
 
-@pytest.mark.xfail(strict=True, reason="The entries of a JAX array are not Python integers.")
 def test_channels_may_come_as_a_jax_array():
     assert GOOD["array"].channels(jnp.array([7, 0]), "trusted") == (0, 7)

@@ -50,7 +50,7 @@ def test_shapes_and_types(method):
     assert found.waveforms is found.weights is found.history is None
     assert (np.diff(found.grid) > 0).all()
     assert np.isnan(found.elevations).all()
-    chex.assert_tree_all_finite(found)
+    chex.assert_tree_all_finite(found._replace(elevations=None))
 
 
 @every_method
@@ -179,7 +179,6 @@ def test_the_users_jit_may_close_over_a_long_batch(own_table):
     np.testing.assert_allclose(found.angles[:, 0], angles, atol=1e-3)
 
 
-@pytest.mark.xfail(strict=True, reason="Blocks are read on the host while an option is traced.")
 def test_the_users_vmap_may_close_over_a_long_batch(own_table):
     data, angles = sweep(3002)
     found = jax.vmap(lambda bias: estimate(data, ARRAY, "step", 1, bias=bias))(jnp.zeros(2))
