@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.tri import Triangulation
 
 from jaxdoa.plots.panels import (
     decibels,
@@ -51,6 +52,10 @@ def _draw_sky(axes: Axes, located: Located, label: str) -> None:
     levels = relative_decibels(found.spectrum)
     # A copy on either side closes the seam at 0°.
     azimuths = np.concatenate([np.asarray(found.grid) + turn for turn in (-360, 0, 360)])
-    shades = axes.tricontourf(azimuths, np.tile(heights, 3), np.tile(levels, 3), 12, cmap="Blues")
+    heights = np.tile(heights, 3)
+    # Neighbours are those in the picture, whatever the unit of the height.
+    triangles = Triangulation(azimuths, 120 * heights / np.ptp(heights)).triangles
+    mesh = Triangulation(azimuths, heights, triangles)
+    shades = axes.tricontourf(mesh, np.tile(levels, 3), 12, cmap="Blues")
     axes.figure.colorbar(shades, ax=axes, label="Height below the peak (dB)")
     axes.scatter(located.angles, marks, marker="+", s=90, color=RED, label=label, clip_on=False)

@@ -13,6 +13,7 @@ _STRETCH = 64
 # Impulses whose squared coherence between channels is above this come from one direction.
 _COHERENCE_OF_A_SOURCE = 0.2
 _PROBED_BINS = 8
+_SHARE_OF_ONE_EVENT = 0.5
 
 
 class Blanker:
@@ -59,3 +60,11 @@ def is_a_source(impulses: Complex[np.ndarray, "bins n l"]) -> bool:
 
     powers = np.abs(probed) ** 2
     return across_snapshots(probed) > _COHERENCE_OF_A_SOURCE * across_snapshots(np.abs(probed))
+
+
+def is_one_event(impulses: Complex[np.ndarray, "bins n l"]) -> bool:
+    """Whether most channels have most of the impulses' energy in the same snapshot."""
+    energy = np.abs(impulses) ** 2
+    loudest = energy.sum(axis=1, keepdims=True).argmax(axis=2, keepdims=True)
+    at_once = np.take_along_axis(energy, loudest, axis=2).sum(axis=(0, 2))
+    return bool((at_once > _SHARE_OF_ONE_EVENT * energy.sum(axis=(0, 2))).mean() > 0.5)

@@ -66,7 +66,8 @@ def locate(
 
     spectra: Narrowband | Wideband
     if _is_wide(band, sensors.aperture / speed, method):
-        spectra = wideband(recording, **settings, suppress_impulses=method == "robust")
+        suppress, keep = method in ("selfcal", "robust"), method == "selfcal"
+        spectra = wideband(recording, **settings, suppress_impulses=suppress, keep_one_event=keep)
         hertz, centroids, rejected = spectra.frequencies, spectra.centroids, spectra.rejected
         if calibration:
             spectra = spectra._replace(snapshots=calibration.apply(spectra.snapshots, centroids))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Complex, Float
 
-from jaxdoa.recordings.impulses import Blanker, is_a_source
+from jaxdoa.recordings.impulses import Blanker, is_a_source, is_one_event
 from jaxdoa.recordings.recording import Recording, checked_positive
 from jaxdoa.recordings.snapshots import (
     BINS_WANTED,
@@ -47,6 +47,7 @@ def wideband(
     positions: Any = None,
     speed: float | None = None,
     suppress_impulses: bool = False,
+    keep_one_event: bool = False,
     keep_dc: bool = False,
 ) -> Wideband:
     """Nearly independent snapshots, in bins that depend on the recording's length but not its data.
@@ -58,6 +59,7 @@ def wideband(
             the array.
         speed: Of the waves, in metres a second.
         suppress_impulses: Take out short impulses, unless they keep coming from one direction.
+        keep_one_event: Keep a single impulse too, such as a shot, if most channels hear it.
         keep_dc: Keep the samples' mean, for a source at exactly the carrier.
     """
     low, high = checked_band(recording, band)
@@ -76,7 +78,8 @@ def wideband(
     if suppress_impulses:
         blanker = Blanker(recording)
         cleaned = _snapshots(blanker.recording, size, bins, keep_dc)
-        if not is_a_source(spectra[0] - cleaned[0]):
+        impulses = spectra[0] - cleaned[0]
+        if not (is_a_source(impulses) or (keep_one_event and is_one_event(impulses))):
             spectra, rejected = cleaned, blanker.share
     edges = float(frequencies[0] - step / 2), float(frequencies[-1] + step / 2)
     centroids = _centroids(spectra[0], spectra[1], frequencies)

@@ -117,6 +117,13 @@ def test_spikes_40_db_up_are_rejected_and_counted():
     assert found["rejected"] == pytest.approx(0.01, rel=0.1)
 
 
+def test_by_default_spikes_are_rejected_and_a_single_shot_is_located():
+    spikes = 100 * np.random.default_rng(5).choice([-1, 0, 1], (4, LENGTH), p=[0.005, 0.99, 0.005])
+    shot = 100.0 * (np.arange(LENGTH) == 5000)
+    for samples in (wave(TETRAHEDRON, 30) + spikes, wave(TETRAHEDRON, 30, sound=shot)):
+        assert located(samples, TETRAHEDRON)["sources"][0]["angle"] == pytest.approx(60, abs=1)
+
+
 def test_a_train_of_clicks_is_a_source():
     clicks = 50.0 * (np.arange(LENGTH) % 701 == 300)
     found = located(wave(ON_A_LINE, 30, sound=clicks), ON_A_LINE, "--method robust")
