@@ -122,7 +122,7 @@ def refine(
         )
         move, noise, _ = run.state
         reading = data.read(move.scene, noise, move.shares)
-        ratios, spectrum = _survey(reading, move.scene, manifold)
+        ratios, spectrum = survey(reading, move.scene, manifold)
         needs = 1 / diagonal(reading.posterior.covariance)
         result = Refined(
             move._replace(variances=move.variances * reading.corrections[1]),
@@ -200,7 +200,7 @@ def splice(before: Any, after: Any, row: Array) -> Any:
     )
 
 
-def _survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, Array]:
+def survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, Array]:
     """At each grid point, the power left over what is expected, and the power that arrives."""
     q, seen = reading.posterior, (scene.gains * reading.whitening).conj()
     precision = add_diagonal(-q.filter @ adjoint(q.response), 1.0)

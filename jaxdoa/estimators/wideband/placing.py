@@ -12,7 +12,7 @@ from jaxdoa.core.loop import choose, iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal
 from jaxdoa.estimators.newton import Plan
-from jaxdoa.estimators.refine import _survey as survey
+from jaxdoa.estimators.refine import survey
 from jaxdoa.estimators.wideband.contract import over_grids
 from jaxdoa.estimators.wideband.model import Bins, Model
 from jaxdoa.estimators.wideband.steps import Progress, advance, align, at_rest
