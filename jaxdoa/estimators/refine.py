@@ -62,6 +62,7 @@ class Refined(NamedTuple):
     log_likelihood: Float[Array, ""]
     """Of all the snapshots."""
     spectrum: Float[Array, " k"]
+    """The power that one more source would get, held above half its standard error."""
     surplus: Float[Array, ""]
     """The most power left in any direction, over what noise would leave there."""
     converged: Array
@@ -129,7 +130,7 @@ def refine(
             noise,
             reading.corrections[0] * jnp.ones_like(move.scene.log_powers),
             plan.length * reading.log_likelihood,
-            spectrum,
+            spectrum / (ratios + 1e-20) * jnp.maximum(ratios - 1, 0.5 * plan.length**-0.5),
             ratios.max(),
             run.converged,
             stands_out(needs.min(), plan.length),

@@ -158,7 +158,7 @@ def _as_fit(best: Refined, manifold: Manifold, plan: Plan) -> Fit:
     scene = best.move.scene
     powers = jnp.exp(scene.log_powers) * best.power_corrections
     lines = line_spectrum(scene.directions, powers, manifold)
-    spectrum = jnp.where(lines > 0, lines, best.spectrum)
+    spectrum = jnp.maximum(lines, best.spectrum)
     fit = Fit(scene.directions, best.move.variances, powers, best.noise.levels, spectrum)
     if not plan.calibrate:
         return fit
