@@ -69,18 +69,17 @@ def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
         for name, arguments, target in programs():
             if only in name:
                 yield {"program": name, **_measure(arguments, folder), "target": target}
-        for name, write, seconds, options, target in _TRACKED:
-            if only in (name := f"jaxdoa track, {name}"):
+    for name, write, seconds, options, target in _TRACKED:
+        if only in (name := f"jaxdoa track, {name}"):
+            with TemporaryDirectory() as folder:
                 _measure(["-c", write.format(seconds=seconds)], folder)
                 track = f"-m jaxdoa track recording.wav --array geometry.csv {options}".split()
-                with TemporaryDirectory() as empty:
-                    track += ["--output", str(Path(empty, "track.nc"))]
-                    yield {"program": name, **_measure(track, folder, empty), "target": target}
+                yield {"program": name, **_measure(track, folder), "target": target}
 
 
-def _measure(arguments: list[str], folder: str, cache: str | None = None) -> dict[str, float]:
+def _measure(arguments: list[str], folder: str) -> dict[str, float]:
     began = time.perf_counter()
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache or folder}
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}
     process = subprocess.Popen(
         [sys.executable, *arguments],
         cwd=folder,

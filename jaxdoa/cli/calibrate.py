@@ -26,7 +26,7 @@ _COLUMNS = {
 def calibrate(
     files: inputs.Files,
     array: inputs.Array = None,
-    speed: courses.Speed = None,
+    speed: inputs.Speed = None,
     band: inputs.Band = None,
     output: Annotated[
         Path | None, Option(metavar="FILE.json", help="By default NAME-calibration.json, here.")
@@ -50,7 +50,7 @@ def calibrate(
     ] = False,
     method: Annotated[str, Option(metavar="NAME", help="selfcal or robust.")] = "selfcal",
     frame: courses.Frame = None,
-    elevation: courses.Elevation = None,
+    elevation: inputs.Elevation = None,
     start: inputs.Start = 0.0,
     duration: inputs.Duration = None,
     channels: inputs.Channels = None,
@@ -69,9 +69,9 @@ def calibrate(
 
     Needs --array, --speed and --band. Without --known or --gps it is blind.
     """
-    array, speed, band = courses.required(array, speed, band)
+    array, speed, band = inputs.required(array, speed, band)
     output = output or Path(f"{files[0].stem}-calibration.json")
-    courses.check_output(output, [*files, array, gps])
+    inputs.check_output(output, [*files, array, gps])
     if output.suffix.lower() != ".json":
         raise InputError(f"A calibration is a JSON file: end its name in .json, not as {output}.")
     angles, elevations = _parse_known(known or [])

@@ -15,15 +15,6 @@ Frame = Annotated[
     float | None,
     Option(metavar="S", help="Seconds in a frame. By default 200 / bandwidth, and at least 1."),
 ]
-Speed = Annotated[float | None, Option(metavar="M_PER_S", help="Of the waves.")]
-Calibration = Annotated[Path | None, Option(metavar="FILE", help="From jaxdoa calibrate.")]
-Elevation = Annotated[
-    float | None,
-    Option(metavar="DEG", help="Of the sources, if known. Otherwise it is searched for."),
-]
-Sector = Annotated[
-    tuple[float, float] | None, Option(metavar="FROM TO", help="The angles to search.")
-]
 Gps = Annotated[
     Path | None,
     Option(metavar="FILE", help="A table of time, latitude, longitude.", rich_help_panel=_PANEL),
@@ -39,26 +30,6 @@ Heading = Annotated[
 Vessel = Annotated[
     str | None, Option(metavar="MMSI", help="In an AIS file of several.", rich_help_panel=_PANEL)
 ]
-
-
-def required(array: Any, speed: Any, band: Any) -> tuple[Path, float, tuple[float, float]]:
-    """The three options that have no default."""
-    for value, advice in (
-        (array, "Give the sensors' positions with --array: a table of x,y,z in metres."),
-        (speed, "Give the speed of the waves with --speed, in m/s."),
-        (band, "Give the frequencies to use with --band LOW HIGH, in Hz."),
-    ):
-        if value is None:
-            raise InputError(advice)
-    return array, speed, band
-
-
-def check_output(output: Path, inputs: list[Path | None]) -> None:
-    """Refuse, before the work is done, a file that cannot be saved or would replace an input."""
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input, and will not be overwritten. Choose another name.")
-    if not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: there is no folder {output.parent}.")
 
 
 def read_course(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,6 +11,7 @@ from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import MAX_SENSORS
 
 _FILES = "Reading the files"
+_SPEEDS = "about 343 for sound in air, 1500 in the sea, and 299792458 for radio"
 
 Files = Annotated[
     list[Path], Argument(help="One file, one file a channel, or a run of files in time.")
@@ -20,6 +21,16 @@ Array = Annotated[
 ]
 Band = Annotated[
     tuple[float, float] | None, Option(metavar="LOW HIGH", help="The frequencies to use, in Hz.")
+]
+Speed = Annotated[float | None, Option(metavar="M_PER_S", help="Of the waves.")]
+Calibration = Annotated[Path | None, Option(metavar="FILE", help="From jaxdoa calibrate.")]
+Elevation = Annotated[
+    float | None,
+    Option(metavar="DEG", help="Of the sources, if known. Otherwise it is searched for."),
+]
+Sector = Annotated[
+    tuple[float, float] | None,
+    Option(metavar="FROM TO", help="Angles to search. Azimuths run anticlockwise from +x."),
 ]
 Start = Annotated[float, Option(metavar="S", help="Seconds to skip.")]
 Duration = Annotated[float | None, Option(metavar="S", help="Seconds to use. All, if not given.")]
@@ -62,12 +73,29 @@ def parse_channels(text: str | None) -> list[int] | None:
     return channels
 
 
-def check_picture(output: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before the work is done, a picture that cannot be saved or would replace an input."""
-    from jaxdoa.plots.style import check_format
+def required(array: Any, speed: Any, band: Any) -> tuple[Path, float, tuple[float, float]]:
+    """The three options that have no default."""
+    for value, advice in (
+        (array, "Give the sensors' positions with --array: a table of x,y,z in metres."),
+        (speed, f"Give the speed of the waves with --speed, in m/s: {_SPEEDS}."),
+        (band, "Give the frequencies to use with --band LOW HIGH, in Hz."),
+    ):
+        if value is None:
+            raise InputError(advice)
+    return array, speed, band
 
+
+def check_output(output: Path, inputs: Iterable[Path | None]) -> None:
+    """Refuse, before the work is done, a file that cannot be saved or would replace an input."""
     if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is an input, and will not be overwritten. Choose another name.")
-    check_format(output)
     if not output.parent.is_dir():
         raise InputError(f"Cannot write {output}: there is no folder {output.parent}.")
+
+
+def check_picture(output: Path, inputs: Iterable[Path | None] = ()) -> None:
+    """As `check_output`, and its suffix must name a format for pictures."""
+    from jaxdoa.plots.style import check_format
+
+    check_output(output, inputs)
+    check_format(output)

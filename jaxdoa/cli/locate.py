@@ -10,7 +10,6 @@ from typer import Option
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.printing import print_json, print_table, print_warnings
-from jaxdoa.core.errors import InputError
 from jaxdoa.recordings.calibration import load_calibration
 from jaxdoa.recordings.locating import require_method
 
@@ -39,27 +38,19 @@ _SENSOR_COLUMNS = {
 def locate(
     files: inputs.Files,
     array: inputs.Array = None,
-    speed: Annotated[float | None, Option(metavar="M_PER_S", help="Of the waves.")] = None,
+    speed: inputs.Speed = None,
     band: inputs.Band = None,
     num_sources: Annotated[int, Option(metavar="N", help="How many sources to report.")] = 1,
     method: Annotated[str, Option(metavar="NAME", help="selfcal, robust, music...")] = "selfcal",
     trusted: Annotated[
         str | None, Option(metavar="LIST", help="Channels known to be calibrated, such as 0,7.")
     ] = None,
-    elevation: Annotated[
-        float | None,
-        Option(metavar="DEG", help="Of the sources, if known. Otherwise it is searched for."),
-    ] = None,
-    sector: Annotated[
-        tuple[float, float] | None,
-        Option(metavar="FROM TO", help="Angles to search. Azimuths run anticlockwise from +x."),
-    ] = None,
+    elevation: inputs.Elevation = None,
+    sector: inputs.Sector = None,
     fit_speed: Annotated[
         bool, Option("--fit-speed", help="Find the apparent speed, instead of the elevation.")
     ] = False,
-    calibration: Annotated[
-        Path | None, Option(metavar="FILE", help="Responses from `jaxdoa calibrate`.")
-    ] = None,
+    calibration: inputs.Calibration = None,
     start: inputs.Start = 0.0,
     duration: inputs.Duration = None,
     channels: inputs.Channels = None,
@@ -78,15 +69,7 @@ def locate(
 
     Needs --array, --speed and --band.
     """
-    if array is None:
-        raise InputError("Give the sensors' positions with --array: a table of x,y,z in metres.")
-    if speed is None:
-        raise InputError(
-            "Give the speed of the waves with --speed, in m/s: about 343 for sound in air, 1500 "
-            "in the sea, and 299792458 for radio."
-        )
-    if band is None:
-        raise InputError("Give the frequencies to use with --band LOW HIGH, in Hz.")
+    array, speed, band = inputs.required(array, speed, band)
     require_method(method)
     if plot:
         inputs.check_picture(plot, [*files, array, calibration])

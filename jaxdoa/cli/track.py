@@ -35,7 +35,7 @@ _COLUMNS = {
 def track(
     files: inputs.Files,
     array: inputs.Array = None,
-    speed: courses.Speed = None,
+    speed: inputs.Speed = None,
     band: inputs.Band = None,
     output: Annotated[
         Path | None,
@@ -49,12 +49,12 @@ def track(
         int | None, Option(metavar="N", help="The most in one frame. By default 3.")
     ] = None,
     method: Annotated[str, Option(metavar="NAME", help="selfcal, robust, cbf...")] = "selfcal",
-    calibration: courses.Calibration = None,
+    calibration: inputs.Calibration = None,
     max_gap: Annotated[
         float | None, Option(metavar="S", help="Silence that a track outlives: ten frames.")
     ] = None,
-    elevation: courses.Elevation = None,
-    sector: courses.Sector = None,
+    elevation: inputs.Elevation = None,
+    sector: inputs.Sector = None,
     start: inputs.Start = 0.0,
     duration: inputs.Duration = None,
     channels: inputs.Channels = None,
@@ -73,13 +73,13 @@ def track(
 
     Needs --array, --speed and --band. Stopping it keeps the rows that are finished.
     """
-    array, speed, band = courses.required(array, speed, band)
+    array, speed, band = inputs.required(array, speed, band)
     output = output or Path(f"{files[0].stem}-track.nc")
     if output.suffix.lower() != ".nc":
         raise InputError(f"The record is a netCDF file: end its name in .nc, not as {output}.")
     saved = [output, output.with_suffix(".csv"), output.with_suffix(".png")]
     for path in saved:
-        courses.check_output(path, [*files, array, gps, calibration])
+        inputs.check_output(path, [*files, array, gps, calibration])
     recording, positions = recordings.open_array(
         files,
         array,

@@ -192,12 +192,19 @@ class Tracker:
         divisor = self._learner.divisor if self._learner else self._given
         snapshots = divisor.apply(wide.snapshots, wide.frequencies) if divisor else wide.snapshots
         found = jax.device_get(
-            estimate_wideband(snapshots, self.array, wide.frequencies, self._speed, **self._call)
+            estimate_wideband(
+                snapshots,
+                self.array,
+                wide.frequencies,
+                self._speed,
+                centroids=wide.centroids,
+                **self._call,
+            )
         )
         if not found.valid.any():
             return found
         vectors = vectors_of(self.array, found.angles, found.elevations)[found.valid]
-        cycles = np.multiply.outer(wide.frequencies, self.array.coordinates @ vectors.T)
+        cycles = np.multiply.outer(wide.centroids, self.array.coordinates @ vectors.T)
         scale = np.maximum(found.noise, 1e-3 * found.noise.mean())[:, None] ** -0.5
         responses = scale * np.exp(2j * np.pi * cycles / np.mean(self._band))
         num_beams = max(1, 2 * self.array.aperture * (1 if self.array.is_line else np.pi))
