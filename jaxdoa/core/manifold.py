@@ -156,6 +156,13 @@ class Manifold:
             return unpack(by_lag.reshape(self.num_sensors, -1))
         return unpack(by_lag.at[self.lag_of_pair].get(mode="promise_in_bounds"))
 
+    def scan_product(self, left: Complex[Array, "n z"], right: Complex[Array, "n z"]) -> Array:
+        """`scan` of a Hermitian left rightᴴ, which without a table is better left unformed."""
+        if self.table is not None:
+            return self.scan(left @ adjoint(right))
+        beams = [adjoint(factor) @ self.grid_steering for factor in (left, right)]
+        return (beams[0].conj() * beams[1]).real.sum(axis=0)
+
     def scan(self, matrix: Complex[Array, "n n"]) -> Float[Array, " k"]:
         """aᴴ matrix a at every grid point, for a Hermitian matrix."""
         if self.table_transposed is None:

@@ -13,7 +13,7 @@ from jaxtyping import Complex, Float
 
 from jaxdoa.core.loop import choose, fixed_point, iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale, squared
+from jaxdoa.core.matrices import diagonal, rescale, squared
 from jaxdoa.estimators.contract import Step
 from jaxdoa.estimators.newton import Move, Plan, at_rest, newton_step
 from jaxdoa.estimators.scene import Scene, log_prior, with_gains
@@ -204,10 +204,13 @@ def splice(before: Any, after: Any, row: Array) -> Any:
 def survey(reading: Reading, scene: Scene, manifold: Manifold) -> tuple[Array, Array]:
     """At each grid point, the power left over what is expected, and the power that arrives."""
     q, seen = reading.posterior, (scene.gains * reading.whitening).conj()
-    precision = add_diagonal(-q.filter @ adjoint(q.response), 1.0)
+    total, taken = (
+        squared(seen).sum(),
+        manifold.scan_product(seen[:, None] * q.filter, seen[:, None] * q.response),
+    )
     # Beside a source almost nothing is expected, so rounding or a last step would stand out.
     least = 0.02 + 4 * jnp.finfo(seen.dtype).eps * squared(q.response).sum()
-    expected = jnp.abs(manifold.scan(rescale(precision, seen))) + least * squared(seen).sum()
+    expected = jnp.abs(total - taken) + least * total
     ratios = jnp.abs(manifold.scan(rescale(reading.leftover, seen))) / expected
     return ratios, ratios / expected
 

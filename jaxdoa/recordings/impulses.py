@@ -26,7 +26,7 @@ class Blanker:
     @property
     def share(self) -> float:
         """Of the samples read so far."""
-        return self._rejected / self._seen
+        return self._rejected / max(self._seen, 1)
 
     def _fetch(self, first: int, last: int) -> np.ndarray:
         samples = self._source.read(first, last)
@@ -41,6 +41,8 @@ class Blanker:
         scale = np.maximum.reduce([scale[:, :-2], scale[:, 1:-1], scale[:, 2:]])
         impulses = (deviations > _IMPULSE_DEVIATIONS * scale) & (scale > 0)
         self._seen += impulses.size
+        if not impulses.any():
+            return samples
         self._rejected += int(np.count_nonzero(impulses))
         return np.where(impulses, middle, stretches).reshape(padded.shape)[:, : samples.shape[1]]
 

@@ -14,6 +14,7 @@ from jaxdoa.estimators.table import METHODS
 from jaxdoa.estimators.wideband import METHODS as WIDEBAND_METHODS
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration
+from jaxdoa.recordings.directions import vectors_of
 from jaxdoa.recordings.impulses import Blanker, is_a_source
 from jaxdoa.recordings.located import Located, cosines
 from jaxdoa.recordings.recording import Recording, checked_positive
@@ -150,8 +151,9 @@ def _own_frequencies(narrow: Narrowband, found: Estimate) -> np.ndarray:
     """The data fix only frequency times cosine, and sources in one band differ in frequency."""
     levels = narrow.covariance.diagonal().real
     usable = (levels > 0) & (np.asarray(found.faults) & Fault.DEAD == 0)
+    vectors = vectors_of(narrow.array, found.angles, found.elevations)
     scale = usable / np.sqrt(np.where(usable, levels, 1))
-    steering = np.asarray(narrow.array.steering(found.angles, found.elevations))[:, found.valid]
+    steering = np.exp(2j * np.pi * narrow.array.coordinates @ vectors[found.valid].T)
     beams = np.linalg.pinv((scale * np.asarray(found.gains))[:, None] * steering) * scale
     power, moment = (
         ((beams @ matrix) * beams.conj()).sum(axis=1).real

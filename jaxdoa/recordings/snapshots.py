@@ -158,6 +158,8 @@ def transform(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) 
     Hann frames that overlap by half hold everything twice. Taking even bins from even frames and
     odd from odd keeps it once, so that a method's count of snapshots is a count of evidence.
     """
+    from scipy import fft  # several times as fast as NumPy's on many rows of float32
+
     hop, sides = size // 2, 1 if recording.is_complex else 2
     num_frames = recording.num_samples // hop - 1
     at_once = max(1, BLOCK_ELEMENTS // (size * recording.num_channels))
@@ -168,7 +170,7 @@ def transform(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) 
         samples = recording.read(first * hop, (numbers[-1] + 2) * hop)
         _require_finite(recording, samples, first * hop)
         frames = np.lib.stride_tricks.sliding_window_view(samples, size, axis=1)[:, ::hop]
-        spectra = (np.fft.fft if recording.is_complex else np.fft.rfft)(frames)
+        spectra = (fft.fft if recording.is_complex else fft.rfft)(frames)
         # The mean under the window, which a tone nearby disturbs far less than the plain mean.
         beside = (
             spectra[..., [1, -1]].mean(axis=2) if recording.is_complex else spectra[..., 1].real
@@ -176,7 +178,7 @@ def transform(recording: Recording, size: int, bins: np.ndarray, keep_dc: bool) 
         constant = (spectra[..., 0] - beside) * (not keep_dc)
         spectra[..., 0] -= constant
         dc_power = float(np.mean(np.abs(constant.astype(complex) / size) ** 2))
-        plain = spectra[..., around].astype(complex)
+        plain = np.take(spectra, around, axis=-1).astype(complex)
         # The window, and its derivative, as sums of neighbouring bins.
         below, middle, above = plain[..., :-2], plain[..., 1:-1], plain[..., 2:]
         windowed = middle / 2 - (below + above) / 4

@@ -74,13 +74,13 @@ def wideband(
     bins, step = bins_of(recording, size, low, high), recording.sample_rate / size
     frequencies = (recording.carrier or 0) + step * bins
 
-    spectra, rejected = _snapshots(recording, size, bins, keep_dc), 0.0
-    if suppress_impulses:
-        blanker = Blanker(recording)
-        cleaned = _snapshots(blanker.recording, size, bins, keep_dc)
-        impulses = spectra[0] - cleaned[0]
-        if not (is_a_source(impulses) or (keep_one_event and is_one_event(impulses))):
-            spectra, rejected = cleaned, blanker.share
+    blanker = Blanker(recording)
+    spectra = _snapshots(blanker.recording if suppress_impulses else recording, size, bins, keep_dc)
+    if rejected := blanker.share:
+        whole = _snapshots(recording, size, bins, keep_dc)
+        impulses = whole[0] - spectra[0]
+        if is_a_source(impulses) or (keep_one_event and is_one_event(impulses)):
+            spectra, rejected = whole, 0.0
     edges = float(frequencies[0] - step / 2), float(frequencies[-1] + step / 2)
     centroids = _centroids(spectra[0], spectra[1], frequencies)
     return Wideband(spectra[0], frequencies, centroids, rejected, edges, recording.warnings)

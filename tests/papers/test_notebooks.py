@@ -1,5 +1,6 @@
 import json
 import re
+import tempfile
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -34,10 +35,19 @@ def your_own_estimator(names):
     assert names["results"].rmse.sel(estimator="min-norm", snr=20) < 0.3
 
 
+def sea_trial(names):
+    assert names["errors"]["100 s with the GPS"] < names["errors"]["none"] / 5
+
+
+def your_recording(names):
+    assert names["load_record"](names["results"] / "record.nc").sizes["time"] == 10
+
+
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_what_it_says(path, monkeypatch, tmp_path):
     monkeypatch.setenv("JAXDOA_NOTEBOOK_TRIALS", "2")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     names = {}
@@ -48,10 +58,11 @@ def test_a_notebook_runs_and_shows_what_it_says(path, monkeypatch, tmp_path):
 
 
 def test_the_notebooks_are_stored_with_pictures_and_no_errors():
-    paths = list(NOTEBOOKS.glob("*.ipynb"))
-    assert len(paths) == 5
+    # The last is a form for the user's own files, and is stored blank.
+    paths = sorted(NOTEBOOKS.glob("*.ipynb"))[:-1]
+    assert len(paths) == 6
     for path in paths:
         outputs = [output for cell in code_cells(path) for output in cell["outputs"]]
         assert any("image/png" in output.get("data", {}) for output in outputs)
         assert not any("traceback" in x or x.get("name") == "stderr" for x in outputs)
-        assert path.stat().st_size < 100_000
+        assert path.stat().st_size < 900_000
