@@ -37,7 +37,9 @@ def polynomial_roots(
         moved = roots - moves
         if mirrored:
             moved /= jnp.maximum(squared(moved), 1)
-        return moved, jnp.sqrt(squared(moves).max()) * count
+        # A guess that lands beside another, or its own mirror, moves little though it is no root.
+        distances = jnp.maximum(squared(moves), 0.01 * squared(value * _reciprocal(slope)))
+        return moved, jnp.sqrt(distances.max()) * count
 
     # An odd turn keeps the starts off the axes of symmetric polynomials, where they would stay.
     circle = radius * np.exp(2j * np.pi * (np.arange(count) + 0.3) / count)
