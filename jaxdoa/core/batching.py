@@ -20,7 +20,8 @@ _LANE_ELEMENTS = 320
 _ACCELERATOR_CHUNK_ELEMENTS = 2**25
 _FEWEST_LANES = 12
 _CACHED_ELEMENTS = 2**16
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**25
+_MOST_BLOCK_TRIALS = 2048
 _ALIGNMENT_BYTES = 64
 _LARGEST_BLOCK_BYTES = 2**26
 
@@ -101,14 +102,16 @@ def map_blocks(function: Callable[[Any], Any], trials: np.ndarray) -> Any:
     Memory is then bounded, and one compiled program serves any length.
     """
     count, trial_bytes = len(trials), trials[0].size * np.dtype(np.complex64).itemsize
-    room = _BLOCK_BYTES if jax.default_backend() == "cpu" else 8 * _ACCELERATOR_CHUNK_ELEMENTS
+    room = min(_BLOCK_BYTES, _MOST_BLOCK_TRIALS * trial_bytes)
+    room = room if jax.default_backend() == "cpu" else 8 * _ACCELERATOR_CHUNK_ELEMENTS
     size = max(1, room // trial_bytes // LANES) * LANES
     size = min(size, max(1, max(room, _LARGEST_BLOCK_BYTES) // trial_bytes))
     if count <= size:
         return function(trials)
-    if (blocks := -(-count // size)) < 8:
-        # The last block overlaps the one before. Among few blocks, that waste is worth evening out.
-        size = min(size, -(-count // (blocks * LANES)) * LANES)
+    if size > LANES and count < 16 * size:
+        # The last block overlaps the one before, and the end ones are copied. Among few blocks,
+        # that waste is worth a program of its own. A call costs about as much as a few trials.
+        size = min(range(LANES, size + 1, LANES), key=lambda n: -(-count // n) * (n + 8) + n // 2)
     results = None
     for start in range(0, count, size):
         first = min(start, count - size)

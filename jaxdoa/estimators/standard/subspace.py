@@ -12,7 +12,7 @@ from jaxdoa.core.loop import iterate
 from jaxdoa.core.matrices import adjoint, diagonal, squared
 
 # The iteration stops once its own error is this share of the error that the noise causes.
-_SHARE_OF_SAMPLING_ERROR = 0.01
+_SHARE_OF_SAMPLING_ERROR = 0.03
 _MAX_STEPS = 1000
 
 
