@@ -36,12 +36,13 @@ _ADVICE = {
         "The one nearest broadside is reported. A lower frequency would tell them apart."
     ),
     Status.MAX_STEPS: (
-        "The solver had not settled at its last step. Raise max_steps, or ask for fewer sources."
+        "The solver had not settled at its last step. Ask for fewer sources, or, in Python, "
+        "raise max_steps."
     ),
     Status.MISSING_SOURCES: (
         "Fewer sources were found than asked for. Use only those marked valid."
     ),
-    Status.FAILED: "The arithmetic broke down. Try dtype='complex128', or fewer sources.",
+    Status.FAILED: "The arithmetic broke down. Try fewer sources, or, in Python, dtype='complex128'.",
     Status.NO_SIGNAL: "Fewer than two channels hold anything but zeros. Check the recording.",
     Status.NOT_FINITE: "The data hold NaN or infinity. Remove or fill those samples.",
 }
