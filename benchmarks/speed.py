@@ -17,6 +17,7 @@ _BATCH_SAMPLES = 2**24
 _MOST_TRIALS = 4096
 _ROUNDS = 5
 _PEER_SECONDS_A_ROUND = 0.3
+_SLOWEST_REPEATED_SECONDS = 10
 
 
 class Race(NamedTuple):
@@ -120,7 +121,8 @@ def _run_race(race: Race, seed: int) -> dict[str, Any]:
     once = _seconds(lambda: peer(doubles[0]))
     share = int(np.clip(_PEER_SECONDS_A_ROUND / once, 1, count // _ROUNDS))
     answers, our_times, their_times = [], [], []
-    for part in np.split(doubles[: share * _ROUNDS], _ROUNDS):
+    rounds = _ROUNDS if once < _SLOWEST_REPEATED_SECONDS else 1
+    for part in np.split(doubles[: share * rounds], rounds):
         our_times.append(_seconds(ours) / count)
         their_times.append(_seconds(lambda part=part: answers.extend(map(peer, part))) / share)
     errors = _rmse(ours()[: len(answers)], truth.angles), _rmse(answers, truth.angles)

@@ -17,5 +17,5 @@ def show(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.0f}" if value >= 1000 else f"{value:.3g}"
+        return f"{value:.0f}" if value >= 999.5 else f"{value:.3g}"
     return "" if value is None else str(value)
