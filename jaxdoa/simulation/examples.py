@@ -44,7 +44,8 @@ class Convergence(NamedTuple):
 def run_example(scenario: Scenario, **outputs: Any) -> Example:
     """Every method on one trial. `outputs` are further keywords, such as `waveforms=True`."""
     array, law = scenario.array.build(), scenario.noise.build_law()
-    angles, gains, noise = (x[0] for x in draw_truths(make_plan(scenario, law), 1))
+    truth = draw_truths(make_plan(scenario, law), 1)
+    angles, gains, noise = truth.angles[0], truth.gains[0], truth.noise[0]
     with jax.enable_x64(False):
         snapshots, waveforms = simulate(
             jax.random.key(scenario.seed),
