@@ -43,7 +43,9 @@ def cases() -> Iterator[Case]:
     yield Case("that array in Gaussian noise, 0 dB", gaussian, _ROBUST, target_over_bound=1.05)
     cauchy = shipped("impulsive-noise", 0, noise={"law": "student-t", "dof": 1})
     yield Case("that array in Cauchy noise, 0 dB", cauchy, _ROBUST, target=0.021)
-    both = shipped("sensor-errors", 5, num_snapshots=200, **{f"noise__{k}": x for k, x in MIXTURE.items()})
+    both = shipped(
+        "sensor-errors", 5, num_snapshots=200, **{f"noise__{k}": x for k, x in MIXTURE.items()}
+    )
     calibrating = _ROBUST | {"calibrate": True, "trusted": [0]}
     yield Case(
         "sensor-errors in impulses, 200 snapshots", both, calibrating, "rmse_ramp_out", None, 1.15

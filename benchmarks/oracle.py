@@ -60,9 +60,11 @@ def steering(offsets: np.ndarray, angles: np.ndarray = GRID) -> np.ndarray:
     return np.exp(2j * np.pi * np.outer(offsets, np.cos(np.deg2rad(angles))))
 
 
-def normalised(snapshots: np.ndarray) -> np.ndarray:
+def normalised(snapshots: np.ndarray, impulsive: bool) -> np.ndarray:
     """The priors and thresholds are absolute numbers, so the data need a fixed scale."""
     snapshots = np.asarray(snapshots, complex)
+    if not impulsive:
+        return snapshots / np.sqrt(np.mean(np.abs(snapshots) ** 2))
     return snapshots / np.mean(np.abs(snapshots.real) + np.abs(snapshots.imag))
 
 
@@ -157,7 +159,7 @@ def selfcal_angles(
     tolerance: float = 1e-4,
 ) -> np.ndarray:
     """Paper 1: snapshots of shape (sensors, snapshots) in, rising degrees from the axis out."""
-    steps = selfcal_steps(normalised(snapshots), steering(offsets))
+    steps = selfcal_steps(normalised(snapshots, impulsive=False), steering(offsets))
     last = next(steps)
     for new in islice(steps, max_steps):
         change, last = selfcal_change(last, new), new
@@ -175,7 +177,7 @@ def robust_angles(
     weigh_by: str = "sample",
 ) -> np.ndarray:
     """Paper 2: snapshots of shape (sensors, snapshots) in, rising degrees from the axis out."""
-    steps = robust_steps(normalised(snapshots), steering(offsets), weigh_by)
+    steps = robust_steps(normalised(snapshots, impulsive=True), steering(offsets), weigh_by)
     last = next(steps)
     for new in islice(steps, max_steps):
         change, last = robust_change(last, new), new

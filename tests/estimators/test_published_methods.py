@@ -135,7 +135,7 @@ def test_the_gain_step_is_exact_for_the_true_subspace(seed):
         ("robust-grid", {"weigh_by": "samples"}, "Did you mean 'sample'"),
         ("wf-music", {"split": "90%"}, "Unknown split"),
         ("asbl", {"noise": -1.0}, "noise must be a number"),
-        ("asbl", {"noise": jnp.ones(8)}, "one noise level"),
+        ("asbl", {"noise": jnp.ones(8)}, "noise must be a number"),
     ],
 )
 def test_bad_options_are_named(method, options, cause):

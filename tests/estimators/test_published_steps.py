@@ -34,11 +34,12 @@ def draw(seed, snr=10.0, length=LENGTH):
     gains = rng.uniform(0.7, 1.3, (6, 1)) * np.exp(1j * rng.uniform(-0.5, 0.5, (6, 1)))
     noise = normal(6) * rng.uniform(0.5, 2, (6, 1)) * np.where(rng.random((6, length)) < 0.1, 5, 1)
     signal = oracle.steering(OFFSETS, [62, 115]) @ normal(2) * 10 ** (snr / 20)
-    return oracle.normalised(gains * (signal + noise))
+    return gains * (signal + noise)
 
 
 def ours(case, snapshots, tolerance=0.0):
     method, options = CASES[case]
+    snapshots = oracle.normalised(snapshots, impulsive=case != "selfcal")
     return jaxdoa.estimate(
         snapshots, ARRAY, method, 2, grid=COARSE, dtype="complex128", max_steps=STEPS,
         tolerance=tolerance, history=True, waveforms=True, **options,
@@ -48,6 +49,7 @@ def ours(case, snapshots, tolerance=0.0):
 def dense(case, snapshots):
     """The oracle's start and its steps."""
     a = oracle.steering(OFFSETS, COARSE)
+    snapshots = oracle.normalised(snapshots, impulsive=case != "selfcal")
     if case == "selfcal":
         return list(islice(oracle.selfcal_steps(snapshots, a), STEPS + 1))
     return list(islice(oracle.robust_steps(snapshots, a, case), STEPS + 1))

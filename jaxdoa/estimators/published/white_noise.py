@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from jaxdoa.core.errors import InputError
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import squared
 from jaxdoa.estimators.contract import Fit, Trial
@@ -38,8 +37,6 @@ def asbl(
     Without `noise`, it takes the level from the covariance's smallest eigenvalues. `prior` is
     `selfcal_grid`'s.
     """
-    if jnp.ndim(noise):
-        raise InputError(f"asbl takes one noise level for all sensors, not {jnp.shape(noise)}.")
     given = noise / trial.unit / trial.unit
     level = jnp.where(given > 0, given, _noise_level(trial, num_sources))
     return _fit(

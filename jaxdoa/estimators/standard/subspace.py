@@ -57,7 +57,7 @@ def signal_subspace(
     total, rounding = diagonal(covariance).sum(), rounding_level(covariance)
 
     def step(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        basis, _ = state
+        basis, before = state
         # The small shift keeps the columns independent when the covariance is singular.
         image = covariance @ basis + rounding * basis
         inner = adjoint(basis) @ image
@@ -66,10 +66,12 @@ def signal_subspace(
         sampling = levels * noise * size / num_snapshots
         allowed = _SHARE_OF_SAMPLING_ERROR**2 * sampling + (2 * rounding) ** 2
         residual = squared(image - basis @ inner).sum(axis=0)
-        return (orthonormalize(image), levels), (residual / allowed).max()
+        # The start can miss the signal, and then looks settled, so one step is never enough.
+        change = (residual / allowed).max() + 2 * (before[0] < 0)
+        return (orthonormalize(image), levels), change
 
     start = _generic_basis(size, num_sources).astype(covariance.dtype)
-    no_levels = jnp.zeros(num_sources, total.dtype)
+    no_levels = jnp.full(num_sources, -1, total.dtype)
     run = iterate(step, (jnp.asarray(start), no_levels), tolerance=1.0, max_steps=_MAX_STEPS)
     basis, levels = run.state
     present = levels > 2 * rounding
