@@ -42,7 +42,7 @@ _ADVICE = {
     Status.MISSING_SOURCES: (
         "Fewer sources were found than asked for. Use only those marked valid."
     ),
-    Status.FAILED: "The arithmetic broke down. Try fewer sources, or, in Python, dtype='complex128'.",
+    Status.FAILED: "The arithmetic broke down. Try fewer sources, or dtype='complex128'.",
     Status.NO_SIGNAL: "Fewer than two channels hold anything but zeros. Check the recording.",
     Status.NOT_FINITE: "The data hold NaN or infinity. Remove or fill those samples.",
 }

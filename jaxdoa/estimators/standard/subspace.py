@@ -14,6 +14,7 @@ from jaxdoa.core.matrices import adjoint, diagonal, squared
 # The iteration stops once its own error is this share of the error that the noise causes.
 _SHARE_OF_SAMPLING_ERROR = 0.03
 _MAX_STEPS = 1000
+_WEAK_SHARE = 3e-3
 
 
 class Subspace(NamedTuple):
@@ -68,7 +69,10 @@ def signal_subspace(
         residual = squared(image - basis @ inner).sum(axis=0)
         # The start can miss the signal, and then looks settled, so one step is never enough.
         change = (residual / allowed).max() + 2 * (before[0] < 0)
-        return (orthonormalize(image), levels), change
+        # One pass leaves a very weak column leaning on a strong one. A loop is free where unneeded.
+        first_pass = (levels.min() < _WEAK_SHARE * total, orthonormalize(image))
+        again = lax.while_loop(lambda x: x[0], lambda x: (~x[0], orthonormalize(x[1])), first_pass)
+        return (again[1], levels), change
 
     start = _generic_basis(size, num_sources).astype(covariance.dtype)
     no_levels = jnp.full(num_sources, -1, total.dtype)
