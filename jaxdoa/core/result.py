@@ -100,7 +100,7 @@ class Estimate(NamedTuple):
     status: Int[Array, "..."]
     """`Status` codes."""
     dof: Float[Array, "..."] | None = None
-    """Degrees of freedom of the Student-t noise."""
+    """Degrees of freedom of the Student-t noise. Infinite if `auto` finds the noise Gaussian."""
     waveforms: Complex[Array, "... sources snapshots"] | None = None
     """With `waveforms=True`: each source as a sensor of gain 1 at the origin would hear it."""
     weights: Float[Array, "... sensors snapshots"] | None = None
@@ -117,3 +117,17 @@ class Estimate(NamedTuple):
     """For a wide band: each sensor's delay in seconds."""
     bin_powers: Float[Array, "... sources bins"] | None = None
     """For a wide band: each source's power in each bin."""
+    gain_std: Float[Array, "... sensors"] | None = None
+    """If gains are fitted: the standard error of each one's size, as a share of it."""
+    phase_std: Float[Array, "... sensors"] | None = None
+    """If gains are fitted: the standard error of each one's phase in degrees, ramp included."""
+    gain_spread: Float[Array, "..."] | None = None
+    """From `auto`: the rms error of the sensors' gains, as a share. 0 if the data show none."""
+    phase_spread: Float[Array, "..."] | None = None
+    """From `auto`: the rms error of the sensors' phases, in degrees. 0 if the data show none."""
+    rejected: Float[Array, "..."] | None = None
+    """The share of the samples that were taken for impulses."""
+    diffuse: Float[Array, "..."] | None = None
+    """From `auto`: the share of the noise that is a field, which neighbouring sensors share."""
+    misfit: Float[Array, "..."] | None = None
+    """From `auto`: the standard deviations by which the data differ from the fitted model."""

@@ -108,14 +108,18 @@ def _asymmetry(squares: Any) -> float:
         return float(np.abs(first - first.conj().T).max() / np.abs(first).max())
 
 
-def checked_count(num_sources: Any, name: str, method: Method, array: SensorArray) -> int:
-    """The number of sources, if the method can find that many with this array."""
+def checked_count(num_sources: Any, name: str, method: Method, array: SensorArray) -> Any:
+    """The number of sources, if the method can find that many. None if it is to count them."""
     if method.needs_line and not array.is_line:
         raise InputError(f"{name} needs sensors on one line, and these are not. Try selfcal.")
     if method.needs_uniform_line and not array.is_uniform:
         raise InputError(
             f"{name} needs evenly spaced sensors on a line, and these are not. Try music."
         )
+    if num_sources is None:
+        if method.counts:
+            return None
+        raise InputError(f"{name} cannot count the sources. Give num_sources, or use auto.")
     if not is_integer(num_sources) or num_sources < 1:
         raise InputError(f"num_sources must be a whole number, 1 or more, not {num_sources!r}.")
     most = min(method.max_sources(array), MAX_SOURCES)

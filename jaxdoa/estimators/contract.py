@@ -60,6 +60,15 @@ class Fit(NamedTuple):
     """As heard at the array's centre."""
     weights: Float[Array, "n l"] | None = None
     history: Step | None = None
+    gain_std: Float[Array, " n"] | None = None
+    phase_std: Float[Array, " n"] | None = None
+    gain_spread: Array | None = None
+    phase_spread: Array | None = None
+    rejected: Array | None = None
+    diffuse: Array | None = None
+    misfit: Array | None = None
+    expects_all: bool = True
+    """Whether a slot that is not valid means that a source is missing."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,8 @@ class Method:
     """The default grid: points for each beamwidth, or angles in degrees."""
     needs_snapshots: bool = False
     """False if the covariance is enough."""
+    counts: bool = False
+    """True if it can find the number of sources, so that `num_sources` may be None."""
     needs_line: bool = False
     needs_uniform_line: bool = False
     is_thin: bool = False

@@ -69,6 +69,9 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     def if_solved(values: Array) -> Array:
         return jnp.where(status < Status.FAILED, values, jnp.nan)
 
+    def if_given(values: Array | None, factor: float = 1.0) -> Array | None:
+        return None if values is None else if_solved(values * factor)
+
     def angles_of(directions: Array) -> Array:
         return manifold.to_degrees(manifold.in_sight(directions))[0]
 
@@ -99,11 +102,18 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
         ramp_std=if_solved(jnp.sqrt(ramp_variance.sum())),
         steps=jnp.asarray(fit.steps, jnp.int32),
         status=status,
-        dof=None if fit.dof is None else if_solved(fit.dof),
+        dof=if_given(fit.dof),
         waveforms=None if fit.waveforms is None else by_source(fit.waveforms * to_origin),
-        weights=None if fit.weights is None else if_solved(fit.weights),
+        weights=if_given(fit.weights),
         history=history,
         elevation_std=by_source(elevation_std) if directions.ndim == 2 else None,
+        gain_std=if_given(fit.gain_std),
+        phase_std=if_given(fit.phase_std, 180 / jnp.pi),
+        gain_spread=if_given(fit.gain_spread),
+        phase_spread=if_given(fit.phase_spread, 180 / jnp.pi),
+        rejected=if_given(fit.rejected),
+        diffuse=if_given(fit.diffuse),
+        misfit=if_given(fit.misfit),
     )
 
 
@@ -124,7 +134,7 @@ def _status(fit: Fit, angles: Array, has_alias: Array | bool, trial: Trial) -> A
     levels = trial.levels
     conditions = {
         Status.ALIASED: jnp.any(has_alias & fit.valid),
-        Status.MISSING_SOURCES: ~jnp.all(fit.valid),
+        Status.MISSING_SOURCES: ~jnp.all(fit.valid) & fit.expects_all,
         Status.FAILED: (fit.valid & ~jnp.isfinite(angles + fit.powers)).any(),
         Status.NO_SIGNAL: (levels > 0).sum() < 2,
         Status.NOT_FINITE: ~jnp.isfinite(levels.sum() + trial.unit),
