@@ -17,7 +17,6 @@ from jaxdoa.simulation.tally import SCORES
 
 MAX_PANELS = 24
 _MARKERS = "os^Dv<>PX"
-_LINEAR_SCORES = ("bias", "resolution_rate", "outlier_rate", "failure_rate", "coverage")
 _AXIS_LABELS = {
     "snr": "SNR (dB)",
     "num_snapshots": "Snapshots",
@@ -25,6 +24,7 @@ _AXIS_LABELS = {
     "array.radius": "Radius",
     "sources.known_elevation": "Elevation (degrees)",
     "sources.correlation": "Correlation of the sources",
+    "noise.field.share": "Share of the noise that is a field",
     "errors.phase_std": "Standard deviation of the phase errors (degrees)",
     "errors.amplitude_std": "Standard deviation of the amplitude errors",
 }
@@ -35,8 +35,9 @@ def plot_study(
 ) -> Figure:
     """A column for each score, and a row for each combination of the swept keys but `x`.
 
-    By default the scores are the RMSE, with the ramp taken out too where that has a bound, and
-    `x` is the swept key with the most values. Choose rows first with `results.sel`.
+    By default the scores are the RMSE, with the ramp taken out too where that has a bound, the
+    count where a method must find it, and false alarms in noise alone. `x` is the swept key with
+    the most values. Choose rows first with `results.sel`.
     """
     scores = [scores] if isinstance(scores, str) else list(scores or leading_scores(results))
     keys = swept_keys(results)
@@ -108,7 +109,7 @@ def _label_axes(panel: Any, results: xr.Dataset, score: str, x: str | None) -> N
         meanings = (line.split(",")[0] for line in results.attrs["convention"].splitlines())
         label += f" ({' or '.join(meanings)})"
     panel.set_xlabel(_literal(label))
-    if score not in _LINEAR_SCORES and (results[score] > 0).any():
+    if not (score == "bias" or SCORES[score].is_share) and (results[score] > 0).any():
         panel.set_yscale("log")
         _plain_ticks(panel.yaxis)
     values = results[x].values if x else np.array([""])

@@ -1,5 +1,6 @@
 """The Cramér-Rao bound that fits each point of a scenario."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,10 @@ import xarray as xr
 
 from jaxdoa.bounds import Bound, crb
 from jaxdoa.bounds.directions import ramp_is_free
+from jaxdoa.bounds.fisher import efficiencies
+from jaxdoa.bounds.precision import in_float64
 from jaxdoa.core.errors import InputError
-from jaxdoa.models.noise import Gaussian
+from jaxdoa.models.noise import Gaussian, NoiseLaw
 from jaxdoa.simulation.results import empty_dataset, over_sweep
 from jaxdoa.simulation.scenario import Scenario, as_scenario
 from jaxdoa.simulation.trials import Truth, draw_truths, make_plan, source_covariance_of
@@ -53,16 +56,19 @@ def study_bounds(scenario: Scenario | str | Path) -> xr.Dataset:
 
 def _at_point(point: Scenario) -> tuple[dict[str, Any], list[str]]:
     values: dict[str, Any] = dict.fromkeys(BOUND_OF.values(), np.nan)
-    values["source_bound"] = np.full(len(point.sources.angles), np.nan)
-    model = point.bound.model or _fitting_model(point)
-    if model == "none":
+    values["source_bound"] = np.full(len(point.sources.angles) or 1, np.nan)
+    model = point.bound.model or ("stochastic" if point.sources.correlation else "uncorrelated")
+    if model == "none" or not point.sources.angles:
         return values, []
     if point.noise.law in ("recorded", "alpha-stable"):
         return values, [f"No bound in {point.noise.law} noise: its density has no closed form."]
+    if point.noise.field and point.noise.field.share:
+        return values, ["No bound in a noise field: the models have independent noise."]
+    if min(point.sources.duty or [1]) < 1 and model != "deterministic":
+        return values, [f"No bound for clicks: the {model} model has Gaussian sources."]
 
     truth, cases = _truths(point), _cases(point)
-    gains = "unknown" if "trusted" in next(iter(cases.values())) else "known"
-    notes = [f"The bound is for the {model} model in {point.noise.law} noise, with {gains} gains."]
+    notes = _assumptions(point, model, "trusted" in next(iter(cases.values())))
     notes += [] if "" in cases else [_FREE_RAMP]
     for suffix, options in cases.items():
         try:
@@ -88,10 +94,23 @@ def _variances(bound: Bound, truth: Truth) -> Any:
     return (bound.std * np.cos(np.deg2rad(truth.elevations))) ** 2 + bound.elevation_std**2
 
 
-def _fitting_model(point: Scenario) -> str:
-    if point.noise.law != "gaussian":
-        return "deterministic"
-    return "stochastic" if point.sources.correlation else "uncorrelated"
+def _assumptions(point: Scenario, model: str, unknown_gains: bool) -> list[str]:
+    law, gains = point.noise.law, "unknown" if unknown_gains else "known"
+    notes = [f"The bound is for the {model} model in {law} noise, with {gains} gains."]
+    if law != "gaussian" and model != "deterministic":
+        notes.append(
+            f"It is approximate: Gaussian noise of {_equivalent(point.noise.build_law()):.3g} "
+            "times noise.variance, which hides a signal as well, stands in for that law."
+        )
+    if model != "uncorrelated" and len(point.sources.angles) > 1 and not point.sources.correlation:
+        notes.append("A method that takes the sources to be independent can lie below it.")
+    return notes
+
+
+@cache
+def _equivalent(law: NoiseLaw) -> float:
+    """The variance of Gaussian noise that leaves as much information on the signal as `law`."""
+    return 1.0 if law == Gaussian() else 1 / float(in_float64(lambda: efficiencies(law))[0])
 
 
 def _cases(point: Scenario) -> dict[str, dict[str, Any]]:
@@ -120,7 +139,11 @@ def _truths(point: Scenario) -> Truth:
 
 
 def _bound(point: Scenario, truth: Truth, model: str, options: dict[str, Any]) -> Bound:
-    noise = np.asarray(truth.noise)
+    noise, law = np.asarray(truth.noise), point.noise.build_law()
+    # Only the deterministic bound has a closed form in other noise, but it does not hold for a
+    # method that knows the sources' law: with unknown gains, such a method lies well below it.
+    if model != "deterministic":
+        noise, law = noise * _equivalent(law), Gaussian()
     is_white = np.allclose(noise, noise[:, :1], rtol=1e-5, atol=0)
     bound = crb(
         point.array.build(),
@@ -132,7 +155,7 @@ def _bound(point: Scenario, truth: Truth, model: str, options: dict[str, Any]) -
         elevations=truth.elevations,
         fix_elevations=point.sources.elevations is None,
         gains=truth.gains,
-        noise_law=point.noise.build_law(),
+        noise_law=law,
         **options,
     )
     return jax.tree.map(np.asarray, bound)

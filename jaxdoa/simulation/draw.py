@@ -41,6 +41,8 @@ class Scene(NamedTuple):
     noise_law: Any
     elevations: Float[Array, " z"] | None = None
     """None on a line."""
+    duty: Float[Array, " z"] | None = None
+    noise_field: Complex[Array, "n n"] | None = None
 
 
 def simulate(
@@ -55,6 +57,8 @@ def simulate(
     gains: Any = None,
     noise_law: Any = _GAUSSIAN,
     correlation: Any = 0.0,
+    duty: Any = None,
+    noise_field: Any = None,
     trials: int | None = None,
 ) -> Simulated:
     """Draw snapshots of circular Gaussian sources in noise.
@@ -72,6 +76,9 @@ def simulate(
         noise_law: A law from `jaxdoa.models.noise`, or a pytree with `sample(key, shape)`.
         correlation: The correlation coefficient of each pair of sources, 1 if they are coherent,
             or the whole matrix of them.
+        duty: Makes the sources trains of clicks, with the same mean power: the share of the
+            snapshots in which they sound. One number, or one for each.
+        noise_field: The covariance, before the gains, of further Gaussian noise that sensors share.
         trials: If given, the length of a leading batch axis.
     """
     for name, size in {"num_snapshots": num_snapshots, "trials": trials}.items():
@@ -89,6 +96,8 @@ def simulate(
         _each("noise", noise, sensors, "sensor", low=0),
         noise_law,
         None if array.is_line else _each("elevations", elevations.squeeze(), count, "source"),
+        None if duty is None else _each("duty", duty, count, "source", 1e-6, 1),
+        None if noise_field is None else _checked_field(noise_field, sensors),
     )
     return _simulate(key, scene, num_snapshots, trials)
 
@@ -102,11 +111,7 @@ def source_covariance(powers: Any, correlation: Any) -> Any:
         matrix = xp.eye(count) + above + above.conj().T
     if matrix.shape != (count, count):
         raise InputError(f"correlation must be one number or a {count} x {count} matrix.")
-    if xp is np and not (
-        np.allclose(matrix, matrix.conj().T)
-        and np.allclose(matrix.diagonal(), 1)
-        and (np.linalg.eigvalsh(matrix) > -1e-6).all()
-    ):
+    if xp is np and not (_is_covariance(matrix) and np.allclose(matrix.diagonal(), 1)):
         raise InputError(
             f"No {count} sources can have the correlation {correlation}: its matrix must be "
             "Hermitian and positive semidefinite, with ones on the diagonal."
@@ -116,13 +121,18 @@ def source_covariance(powers: Any, correlation: Any) -> Any:
 
 def draw_trial(key: Array, scene: Scene, num_snapshots: int) -> Simulated:
     """One trial. Scenes that differ only in their levels scale the same random numbers."""
-    for_sources, for_noise = jax.random.split(key)
+    for_sources, for_noise, for_field, for_clicks = jax.random.split(key, 4)
     unit_sources = _GAUSSIAN.sample(for_sources, (len(scene.angles), num_snapshots))
+    if scene.duty is not None:
+        unit_sources *= _clicks(for_clicks, scene.duty, num_snapshots)
     unit_noise = scene.noise_law.sample(for_noise, (len(scene.places), num_snapshots))
     response = steering(scene.places, vectors_toward(scene.angles, scene.elevations))
     with jax.default_matmul_precision("highest"):
         waveforms = _square_root(scene.source_covariance) @ unit_sources
         signal = gaussian.mean(response, scene.gains, waveforms)
+        if scene.noise_field is not None:
+            unit_field = _GAUSSIAN.sample(for_field, unit_noise.shape)
+            signal += gaussian.mean(_square_root(scene.noise_field), scene.gains, unit_field)
     return Simulated(signal + jnp.sqrt(scene.noise)[:, None] * unit_noise, waveforms)
 
 
@@ -142,6 +152,13 @@ def _simulate(key: Array, scene: Scene, num_snapshots: int, trials: int | None) 
     return trial(0) if trials is None else jax.vmap(trial)(jnp.arange(trials))
 
 
+def _clicks(key: Array, duty: Float[Array, " z"], length: int) -> Float[Array, "z l"]:
+    """Envelopes of mean power 1. The clicks are evenly spaced, so that no trial lacks its share."""
+    duty = duty[:, None]
+    cycles = jax.random.uniform(key, duty.shape) + duty * jnp.arange(length)
+    return (cycles % 1 < duty) * duty**-0.5
+
+
 def _square_root(covariance: Complex[Array, "z z"]) -> Complex[Array, "z z"]:
     """Not Cholesky's, which coherent sources would break. Scaled, so that weak sources survive."""
     scale = jnp.sqrt(covariance.diagonal().real)
@@ -149,6 +166,26 @@ def _square_root(covariance: Complex[Array, "z z"]) -> Complex[Array, "z z"]:
     values, vectors = jnp.linalg.eigh(covariance / jnp.outer(safe, safe))
     values = jnp.where(values > 8 * len(values) * jnp.finfo(values.dtype).eps, values, 0)
     return (scale[:, None] * vectors * jnp.sqrt(values)) @ adjoint(vectors)
+
+
+def _is_covariance(matrix: np.ndarray) -> bool:
+    if not np.isfinite(matrix).all():
+        return False
+    rounding = 1e-6 * np.abs(matrix.trace())
+    is_hermitian = np.allclose(matrix, matrix.conj().T, atol=rounding)
+    return is_hermitian and bool((np.linalg.eigvalsh(matrix) >= -rounding).all())
+
+
+def _checked_field(covariance: Any, sensors: int) -> Any:
+    xp = _namespace(covariance)
+    matrix = xp.asarray(covariance)
+    fits = matrix.shape == (sensors, sensors) and matrix.dtype.kind in "iufc"
+    if not fits or (xp is np and not _is_covariance(matrix)):
+        raise InputError(
+            f"noise_field must be a {sensors} x {sensors} matrix, Hermitian and positive "
+            "semidefinite."
+        )
+    return matrix + 0j
 
 
 def _each(

@@ -44,7 +44,8 @@ class Convergence(NamedTuple):
 def run_example(scenario: Scenario, **outputs: Any) -> Example:
     """Every method on one trial. `outputs` are further keywords, such as `waveforms=True`."""
     array, law = scenario.array.build(), scenario.noise.build_law()
-    truth = draw_truths(make_plan(scenario, law), 1)
+    plan = make_plan(scenario, law)
+    truth = draw_truths(plan, 1)
     angles, gains, noise = truth.angles[0], truth.gains[0], truth.noise[0]
     with jax.enable_x64(False):
         snapshots, waveforms = simulate(
@@ -57,6 +58,8 @@ def run_example(scenario: Scenario, **outputs: Any) -> Example:
             gains=gains,
             noise=noise,
             noise_law=law,
+            duty=plan.nominal.duty,
+            noise_field=plan.nominal.noise_field,
         )
     found = {
         label: jax.device_get(estimate(snapshots, array, **scenario.method_call(label), **outputs))

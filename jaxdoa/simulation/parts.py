@@ -13,6 +13,7 @@ from jaxdoa.core.geometry import MAX_SENSORS, SensorArray
 from jaxdoa.estimators.checks import MAX_SOURCES
 from jaxdoa.models.noise import AlphaStable, Gaussian, GaussianMixture, NoiseLaw, StudentT
 from jaxdoa.simulation.draw import source_covariance
+from jaxdoa.simulation.fields import NoiseField
 from jaxdoa.simulation.settings import Settings
 
 Positive = Annotated[float, Field(gt=0)]
@@ -21,7 +22,7 @@ _Count = Annotated[int, Field(ge=1, le=MAX_SENSORS)]
 _Variance = Annotated[float, Field(ge=1e-12, le=1e12)]
 _Elevation = Annotated[float, Field(ge=-90, le=90)]
 # Left out of a saved scenario that has no use for it.
-_OFF_LINES: Any = Field(default=None, exclude_if=lambda value: value is None)
+_OPTIONAL: Any = Field(default=None, exclude_if=lambda value: value is None)
 
 _LAWS: dict[str, tuple[type[NoiseLaw], tuple[str, ...]]] = {
     "gaussian": (Gaussian, ()),
@@ -39,7 +40,7 @@ class Layout(Settings):
     sensors: _Count | list[_Count] | None = None
     """A count, or a pair: nested levels' counts, coprime numbers, or columns and rows."""
     spacing: Positive = 0.5
-    radius: Positive | None = _OFF_LINES
+    radius: Positive | None = _OPTIONAL
     positions: list[float] | list[list[float]] | None = None
     wavelength: Positive = 1.0
 
@@ -96,15 +97,16 @@ def _build_array(settings: str) -> SensorArray:
 class Sources(Settings):
     """`[sources]`: circular Gaussian sources, in degrees from a line's axis or of azimuth."""
 
-    angles: list[Annotated[float, Field(ge=0, le=360)]] = Field(
-        min_length=1, max_length=MAX_SOURCES
-    )
-    elevations: list[_Elevation] | None = _OFF_LINES
+    angles: list[Annotated[float, Field(ge=0, le=360)]] = Field(max_length=MAX_SOURCES)
+    """An empty list leaves noise alone."""
+    elevations: list[_Elevation] | None = _OPTIONAL
     """One for each source, which the methods must find too."""
-    known_elevation: _Elevation | None = _OFF_LINES
+    known_elevation: _Elevation | None = _OPTIONAL
     """In place of `elevations`: that of all sources, which the methods are told. By default 0."""
     levels_db: list[Decibels] | None = None
     """How far each source is above the scenario's `snr`."""
+    duty: list[Annotated[float, Field(ge=1e-6, le=1)]] | None = _OPTIONAL
+    """The share of the snapshots in which each sounds, as clicks of the same mean power."""
     correlation: float = Field(0.0, ge=-1, le=1)
     """Of every pair. Coherent sources have 1."""
     jitter: float = Field(0.0, ge=0)
@@ -128,6 +130,8 @@ class Sources(Settings):
             return
         if self.elevations is not None or self.known_elevation is not None:
             raise InputError("A line measures only the angle from its axis: leave out elevations.")
+        if not self.angles:
+            return
         if max(self.angles) > 180:
             raise InputError(f"angles on a line lie from 0 to 180, not at {max(self.angles):g}.")
         if min(self.angles) < self.jitter or max(self.angles) > 180 - self.jitter:
@@ -135,8 +139,8 @@ class Sources(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key, values in {"levels_db": self.levels_db, "elevations": self.elevations}.items():
-            if values is not None and len(values) != len(self.angles):
+        for key in ("levels_db", "elevations", "duty"):
+            if (values := getattr(self, key)) is not None and len(values) != len(self.angles):
                 raise InputError(f"{key} needs {len(self.angles)} values, one for each angle.")
         if self.elevations is not None and self.known_elevation is not None:
             raise InputError("Give either elevations or known_elevation.")
@@ -173,6 +177,7 @@ class Noise(Settings):
     """For a mixture, the background's. For the heavy-tailed laws, the squared scale."""
     through_gains: bool = True
     """Whether the sensors' errors act on the noise as they do on the sources."""
+    field: NoiseField | None = _OPTIONAL
     share: float | None = None
     ratio: float | None = None
     dof: float | None = None

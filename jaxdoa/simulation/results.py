@@ -15,6 +15,7 @@ from jaxdoa.simulation.settings import parse
 from jaxdoa.simulation.tally import SCORES, Tally, summarise
 
 FORMAT_VERSION = 1
+_ENDS = ("", "_low", "_high")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -55,10 +56,9 @@ def score_dataset(scenario: Scenario, sums: list[dict[str, Tally]]) -> xr.Datase
     # Not "method", which is a keyword of `sel` itself.
     dataset = empty_dataset(scenario).assign_coords(estimator=list(summaries))
     for name, score in SCORES.items():
-        for end, suffix in enumerate(("", "_low", "_high")):
-            attrs = {"long_name": score.long_name, "units": score.units}
+        for end, suffix in enumerate(_ENDS):
             by_method = [
-                over_sweep(scenario, [point[name][end] for point in points], **attrs)
+                over_sweep(scenario, [point[name][end] for point in points], **score.labels)
                 for points in summaries.values()
             ]
             dataset[name + suffix] = xr.concat(by_method, "estimator")
@@ -71,10 +71,17 @@ def swept_keys(results: xr.Dataset) -> list[str]:
 
 
 def leading_scores(results: xr.Dataset) -> list[str]:
-    """The RMSE, and where the sensors' phases leave a ramp free, the RMSE without it."""
+    """The scores that say most about this study."""
+    methods = json.loads(results.attrs["scenario"])["methods"].values()
+    has_sources = results["rmse"].notnull()
     differs = ~np.isclose(results["bound_ramp_out"], results["bound"])
-    has_ramp = (results["bound_ramp_out"].notnull() & differs).any()
-    return ["rmse", "rmse_ramp_out"] if has_ramp else ["rmse"]
+    matters = {
+        "rmse": has_sources.any(),
+        "rmse_ramp_out": (results["bound_ramp_out"].notnull() & differs).any(),
+        "count_rate": has_sources.any() and any("num_sources" in options for options in methods),
+        "false_alarm_rate": not has_sources.all(),
+    }
+    return [score for score, does in matters.items() if does]
 
 
 def save_study(results: xr.Dataset, path: str | Path) -> None:
@@ -99,7 +106,16 @@ def load_study(path: str | Path) -> xr.Dataset:
             f"{path} has format version {found}, and this jaxdoa reads up to {FORMAT_VERSION}. "
             "Upgrade jaxdoa."
         )
-    return results
+    return _with_every_score(results) if "rmse" in results else results
+
+
+def _with_every_score(results: xr.Dataset) -> xr.Dataset:
+    """A score that was not measured when the study was saved is NaN."""
+    blank = xr.full_like(results["rmse"], np.nan).drop_attrs()
+    lacking = {name: score for name, score in SCORES.items() if name not in results}
+    return results.assign(
+        {name + end: blank.assign_attrs(x.labels) for name, x in lacking.items() for end in _ENDS}
+    )
 
 
 def scenario_of(results: xr.Dataset) -> Scenario:

@@ -18,6 +18,7 @@ from jaxdoa.simulation.sweep import flatten, replaced
 
 MAX_POINTS = 10_000
 MAX_TRIAL_SAMPLES = 2**23
+_UNKNOWN = "unknown"
 _SHIPPED = Path(__file__).parent.parent / "scenarios"
 _SAME_AT_EVERY_POINT = ("title", "trials", "sweep", "methods")
 _UNSCORED_OUTPUTS = ("history", "waveforms", "weights")
@@ -58,7 +59,10 @@ class Scenario(Settings):
     errors: Errors = Errors()
     noise: Noise = Noise()
     methods: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Options for `estimate`, by label. The label names the method unless `method` does."""
+    """Options for `estimate`, by label. The label names the method unless `method` does.
+
+    Each is told the true count, unless its `num_sources` is "unknown" or another number.
+    """
     bound: Bound = Bound()
     sweep: dict[str, list[Any]] = Field(default_factory=dict)
     """Values for any dotted keys. Every combination is a point of the study."""
@@ -84,7 +88,8 @@ class Scenario(Settings):
         """The keywords of `estimate` for one of `methods`."""
         elevation = bool(self.sources.elevations) or self.sources.known_elevation
         given = {"elevation": elevation} if elevation else {}
-        count = len(self.sources.angles)
+        count = self.methods[label].get("num_sources", len(self.sources.angles) or _UNKNOWN)
+        count = None if count == _UNKNOWN else count
         return {"method": label, **given, **self.methods[label], "num_sources": count}
 
     @model_validator(mode="wrap")
@@ -101,6 +106,8 @@ class Scenario(Settings):
             with errors_about("sweep"):
                 sweep = values["sweep"] = _checked_sweep(values)
                 values = replaced(values, {key: listed[0] for key, listed in sweep.items()})
+        if isinstance(sources := values.get("sources"), dict) and sources.get("angles") == []:
+            values.setdefault("snr", 0.0)
         return check(values)
 
     @model_validator(mode="after")
@@ -130,8 +137,8 @@ class Scenario(Settings):
         return self
 
     def _check_method(self, label: str) -> None:
-        if "num_sources" in self.methods[label]:
-            raise InputError("Leave out num_sources: a study gives every method the true count.")
+        if isinstance(count := self.methods[label].get("num_sources"), str) and count != _UNKNOWN:
+            raise InputError(f"num_sources is a number or {_UNKNOWN!r}, not {count!r}.")
         options, array = self.method_call(label), self.array.build()
         method = find_method(name := options.pop("method"))
         checks.checked_count(options.pop("num_sources"), name, method, array)

@@ -1,28 +1,26 @@
-"""How one trial's answer compares with the truth.
+"""How one trial's answer compares with the truth."""
 
-An error is a difference of angles on a line, the shorter way round between azimuths, and with
-unknown elevations the angle along the sphere.
-"""
-
-from itertools import permutations
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Complex, Float, Int
+from jaxtyping import Complex, Float
 
 from jaxdoa.bounds.directions import ramp_is_free
 from jaxdoa.core.geometry import steering
 from jaxdoa.core.loop import choose
 from jaxdoa.core.matrices import add_diagonal, phasor, solve, squared
+from jaxdoa.core.result import Estimate
 from jaxdoa.simulation.draw import vectors_toward
+from jaxdoa.simulation.matching import count_hits, distances, guess_error, match, offsets
 from jaxdoa.simulation.scenario import Scenario
 from jaxdoa.simulation.trials import Truth
 
 NORMAL_95 = 1.959964
-_MOST_SOURCES_TO_ENUMERATE = 5
+# An exact gain has an interval of no width, which rounding must not miss.
+_ROUNDING = 1e-6
 _RAMPS_PER_BEAMWIDTH = 3
 # Along each axis of a line, a plane and a volume.
 _MOST_BEAMWIDTHS_OF_RAMP = {1: 80, 2: 5, 3: 2}
@@ -31,13 +29,26 @@ _MOST_BEAMWIDTHS_OF_RAMP = {1: 80, 2: 5, 3: 2}
 class Answer(NamedTuple):
     """What is scored of an estimate. Whatever a method does not give is NaN."""
 
-    angles: Float[Array | np.ndarray, "... sources"]
-    std: Float[Array | np.ndarray, "... sources"]
+    angles: Float[Array | np.ndarray, "... slots"]
+    """There may be more slots than sources, or fewer."""
+    std: Float[Array | np.ndarray, "... slots"]
     gains: Complex[Array | np.ndarray, "... sensors"]
     steps: Float[Array | np.ndarray, "..."]
     elevations: Any = None
     """None, as is their standard error, unless they are unknown."""
     elevation_std: Any = None
+    gain_std: Any = None
+    """None, as is `phase_std`, if the method gives no intervals for its gains."""
+    phase_std: Any = None
+
+
+def answer_of(found: Estimate, scenario: Scenario) -> Answer:
+    """What is scored of a batch of estimates."""
+    answer = Answer(found.angles, found.std, found.gains, found.steps)
+    if scenario.sources.elevations:
+        std = np.nan * found.std if found.elevation_std is None else found.elevation_std
+        answer = answer._replace(elevations=found.elevations, elevation_std=std)
+    return answer._replace(gain_std=found.gain_std, phase_std=found.phase_std)
 
 
 class Rules(NamedTuple):
@@ -59,7 +70,7 @@ def make_rules(scenario: Scenario) -> Rules:
     array, trusted = scenario.array.build(), set(scenario.errors.trusted)
     reference = np.isin(np.arange(len(array)), list(trusted or range(len(array))))
     axes = array.axis[None] if array.is_line else array.principal_axes
-    offsets = array.coordinates @ axes.T
+    places = array.coordinates @ axes.T
 
     def shifts(extent: float) -> np.ndarray:
         # Up to 1 in a cosine. Whole powers of two, so that few geometries compile again.
@@ -69,10 +80,10 @@ def make_rules(scenario: Scenario) -> Rules:
 
     return Rules(
         axes,
-        offsets - offsets[reference].mean(axis=0),
+        places - places[reference].mean(axis=0),
         reference,
         ramp_is_free(array, trusted),
-        np.reshape(np.meshgrid(*map(shifts, np.ptp(offsets, axis=0))), (len(axes), -1)),
+        np.reshape(np.meshgrid(*map(shifts, np.ptp(places, axis=0))), (len(axes), -1)),
         scenario.outlier_degrees,
     )
 
@@ -84,84 +95,69 @@ def score_chunk(answers: Answer, truths: Truth, rules: Rules) -> dict[str, Array
         return jax.vmap(_score, (0, 0, None))(answers, truths, rules)
 
 
-def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Array]:
+def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Any]:
+    count, reported = len(truth.angles), jnp.isfinite(answer.angles).sum()
+    terms = {
+        "count_rate": reported == count,
+        "gave_std": jnp.isfinite(answer.std).any(),
+        "steps": jnp.asarray(answer.steps),
+    }
+    if not count:
+        return terms | {"false_alarm_rate": reported > 0}
     # A method that gives no gains, or breaks down, has left the array uncalibrated.
     usable = jnp.isfinite(answer.gains).all() & (answer.gains * rules.reference != 0).any()
     gains = jnp.where(usable, answer.gains, 1)
     ramp = jnp.where(rules.ramp_is_free, _ramp_between(gains, truth.gains, rules), 0)
     moved = _move(truth, ramp, rules)
-
-    order, distance, squares = _match(answer, truth)
-    found = jnp.isfinite(distance)
-    errors = jnp.where(found, _offset(answer.angles[order], truth), jnp.nan)
-    itself = answer._replace(angles=truth.angles)
-    if answer.elevations is not None:
-        itself = itself._replace(elevations=truth.elevations)
-    nearest = jnp.where(jnp.eye(len(order), dtype=bool), jnp.inf, _apart(itself, truth)).min(axis=1)
-    std = answer.std[order]
-    covered = (jnp.abs(errors) <= NORMAL_95 * std).mean()
-    if answer.elevations is not None:
-        misses = jnp.abs(answer.elevations[order] - truth.elevations)
-        covered = (covered + (misses <= NORMAL_95 * answer.elevation_std[order]).mean()) / 2
-    return {
-        "rmse": squares.mean(),
-        "rmse_ramp_out": _match(answer, moved)[2].mean(),
-        "source_rmse": squares,
-        "bias": errors,
-        "resolution_rate": (distance < nearest / 2).all(),
-        "outlier_rate": ~(distance <= rules.outlier_degrees).all(),
-        "failure_rate": ~found.all(),
+    terms |= _angle_terms(_with_slots(answer, count), truth, moved, rules.outlier_degrees)
+    if answer.gain_std is not None:
+        terms |= _gain_coverage(answer, truth.gains, rules)
+    return terms | {
         "gain_rmse": _gain_error(gains, truth.gains, rules),
         "gain_rmse_ramp_out": _gain_error(gains, moved.gains, rules),
-        "coverage": covered,
-        "gave_std": jnp.isfinite(std).any(),
-        "steps": jnp.asarray(answer.steps),
     }
 
 
-def _match(answer: Answer, truth: Truth) -> tuple[Array, Array, Array]:
-    """For each true source: which estimate is its own, how far off, and the square charged."""
-    apart = _apart(answer, truth)
-    # A missing estimate costs the same wherever it goes, so it takes the source that is left over.
-    order = _assign(jnp.where(jnp.isfinite(apart), apart**2, 0))
-    distance = jnp.take_along_axis(apart, order[:, None], axis=1)[:, 0]
-    squares = jnp.where(jnp.isfinite(distance), distance**2, _guess_error(answer, truth))
-    return order, distance, squares
+def _with_slots(answer: Answer, count: int) -> Answer:
+    """At least one slot for each source."""
+    lacking = max(count - len(answer.angles), 0)
+    padded = {
+        name: jnp.pad(values, (0, lacking), constant_values=jnp.nan)
+        for name in ("angles", "std", "elevations", "elevation_std")
+        if (values := getattr(answer, name)) is not None
+    }
+    return answer._replace(**padded)
 
 
-def _assign(cost: Float[Array, "z z"]) -> Int[Array, " z"]:
-    """The column for each row that makes the total cost least."""
-    count = len(cost)
-    if count <= _MOST_SOURCES_TO_ENUMERATE:
-        orders = np.array(list(permutations(range(count))))
-        return jnp.asarray(orders)[cost[np.arange(count), orders].sum(axis=1).argmin()]
-    from optax.assignment import hungarian_algorithm
+def _angle_terms(answer: Answer, truth: Truth, moved: Truth, reach: float) -> dict[str, Array]:
+    count, on_sphere = len(truth.angles), answer.elevations is not None
 
-    rows, columns = hungarian_algorithm(cost)
-    return columns[jnp.argsort(rows)]
+    def charged(distance: Array, truth: Truth) -> Array:
+        return jnp.where(jnp.isfinite(distance), distance**2, guess_error(truth, on_sphere))
 
-
-def _offset(angles: Any, truth: Truth) -> Array:
-    """Signed degrees, with the true sources on the last axis."""
-    gaps = angles - truth.angles
-    return gaps if truth.elevations is None else gaps - 360 * jnp.round(gaps / 360)
-
-
-def _apart(answer: Answer, truth: Truth) -> Float[Array, "true found"]:
-    if answer.elevations is None:
-        return jnp.abs(_offset(answer.angles[:, None], truth)).T
-    found = vectors_toward(jnp.asarray(answer.angles), answer.elevations)[:, None]
-    true = vectors_toward(truth.angles, truth.elevations)[:, :, None]
-    # An arc cosine would lose small angles.
-    chords = (jnp.linalg.norm(x, axis=0) for x in (found - true, found + true))
-    return jnp.rad2deg(2 * jnp.arctan2(*chords))
-
-
-def _guess_error(answer: Answer, truth: Truth) -> Array | float:
-    """The mean squared error of a guess drawn uniformly: on 0 to 180, the circle or the sphere."""
-    if truth.elevations is None:
-        return 180**2 / 12 + (truth.angles - 90) ** 2
-    return 180**2 * (1 / 3 if answer.elevations is None else 1 / 2 - 2 / np.pi**2)
+    apart = distances(answer.angles, answer.elevations, truth)
+    (order, distance), hits = match(apart), count_hits(apart, reach)
+    _, from_moved = match(distances(answer.angles, answer.elevations, moved))
+    found = jnp.isfinite(distance)
+    errors = jnp.where(found, offsets(answer.angles[order], truth), jnp.nan)
+    between = distances(truth.angles, truth.elevations if on_sphere else None, truth)
+    nearest = jnp.where(jnp.eye(count, dtype=bool), jnp.inf, between).min(axis=1)
+    covered = (jnp.abs(errors) <= NORMAL_95 * answer.std[order]).mean()
+    if on_sphere:
+        misses = jnp.abs(answer.elevations[order] - truth.elevations)
+        covered = (covered + (misses <= NORMAL_95 * answer.elevation_std[order]).mean()) / 2
+    return {
+        "rmse": charged(distance, truth).mean(),
+        "rmse_ramp_out": charged(from_moved, moved).mean(),
+        "source_rmse": charged(distance, truth),
+        "bias": errors,
+        "resolution_rate": (distance < nearest / 2).all(),
+        "outlier_rate": ~(distance <= reach).all(),
+        "failure_rate": ~found.all(),
+        "false_alarm_rate": jnp.isfinite(answer.angles).sum() > hits,
+        "miss_rate": 1 - hits / count,
+        "coverage": covered,
+    }
 
 
 def _move(truth: Truth, ramp: Float[Array, " d"], rules: Rules) -> Truth:
@@ -208,3 +204,22 @@ def _gain_error(found: Array, truth: Array, rules: Rules) -> Array:
     reference = found * rules.reference
     factor = jnp.vdot(reference, truth) / squared(reference).sum()
     return squared(factor * found - truth).mean()
+
+
+def _gain_coverage(answer: Answer, truth: Array, rules: Rules) -> dict[str, Array]:
+    """Over the live sensors that are not trusted, again apart from the common factor."""
+    heard = truth != 0
+    ratio, reference = answer.gains / jnp.where(heard, truth, 1), rules.reference & heard
+    sizes, turns = jnp.log(jnp.abs(ratio)), phasor(jnp.angle(ratio))
+    sizes -= sizes.mean(where=reference)
+    phases = jnp.angle(turns * turns.sum(where=reference).conj())
+    phases -= phases.mean(where=reference)
+    scored = heard & (~rules.reference | rules.reference.all())
+
+    def covered(errors: Array, std: Array) -> Array:
+        return (jnp.abs(errors) <= NORMAL_95 * std + _ROUNDING).mean(where=scored)
+
+    return {
+        "gain_coverage": covered(sizes, answer.gain_std),
+        "phase_coverage": covered(phases, jnp.deg2rad(answer.phase_std)),
+    }

@@ -104,7 +104,8 @@ def _key(location: tuple[int | str, ...], values: Any, kind: str) -> str:
     key = ""
     for part in location:
         if isinstance(part, int) and isinstance(values := plain(values), list):
-            key, values = f"{key}[{part}]", values[part]
+            # A swept list takes the place of this one, and may be longer.
+            key, values = f"{key}[{part}]", values[part] if part < len(values) else None
         elif isinstance(values, dict) and part in values:
             key, values = f"{key}.{part}", values[part]
     return (f"{key}.{location[-1]}" if kind == "missing" else key).lstrip(".")

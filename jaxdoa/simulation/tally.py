@@ -66,6 +66,15 @@ class Score(NamedTuple):
     units: str = ""
     by_source: bool = False
 
+    @property
+    def is_share(self) -> bool:
+        return self.summarise is _rate
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Its attributes in a dataset."""
+        return {"long_name": self.long_name} | ({"units": self.units} if self.units else {})
+
 
 SCORES = {
     "rmse": Score(_root_mean, "RMSE", "degrees"),
@@ -75,9 +84,14 @@ SCORES = {
     "resolution_rate": Score(_rate, "Share of trials resolved"),
     "outlier_rate": Score(_rate, "Share of trials with an outlier"),
     "failure_rate": Score(_rate, "Share of trials failed"),
+    "count_rate": Score(_rate, "Share of trials with the right count"),
+    "false_alarm_rate": Score(_rate, "Share of trials with a false alarm"),
+    "miss_rate": Score(_rate, "Share of sources missed"),
     "gain_rmse": Score(_root_mean, "Gain RMSE"),
     "gain_rmse_ramp_out": Score(_root_mean, "Gain RMSE, ramp taken out"),
     "coverage": Score(_rate, "Coverage of 95% intervals"),
+    "gain_coverage": Score(_rate, "Coverage of the gains' 95% intervals"),
+    "phase_coverage": Score(_rate, "Coverage of the phases' 95% intervals"),
     "steps": Score(_positive_mean, "Steps"),
     "seconds": Score(_positive_mean, "Time for a trial", "s"),
 }
@@ -85,8 +99,11 @@ SCORES = {
 
 def summarise(sums: Tally) -> dict[str, Interval]:
     """Each score, and the two ends of its 95% interval. NaN where there were too few terms."""
-    with np.errstate(all="ignore"):
-        scores = {name: score.summarise(sums[name]) for name, score in SCORES.items()}
+    scores = {}
+    for name, score in SCORES.items():
+        no_terms = np.zeros((3, 1) if score.by_source else 3)
+        with np.errstate(all="ignore"):
+            scores[name] = score.summarise(sums.get(name, no_terms))
     if sums["gave_std"][1] == 0:
         scores["coverage"] = tuple(np.full(3, np.nan))
     return scores

@@ -14,6 +14,7 @@ from jaxdoa.bounds.directions import places_of
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.simulation.draw import Scene, draw_trial
+from jaxdoa.simulation.fields import coherence
 from jaxdoa.simulation.parts import Noise
 from jaxdoa.simulation.recorded import RecordedNoise
 from jaxdoa.simulation.scenario import Scenario
@@ -25,7 +26,7 @@ class Truth(NamedTuple):
     angles: Float[Array, "... sources"]
     gains: Complex[Array, "... sensors"]
     noise: Float[Array, "... sensors"]
-    """The level at each sensor's output."""
+    """The level of each sensor's own noise, at its output."""
     elevations: Any = None
     """Shaped like `angles`, or None on a line."""
 
@@ -86,20 +87,27 @@ def noise_laws(recorded_noise: Any) -> Callable[[Noise], Any]:
 
 def source_covariance_of(scenario: Scenario) -> np.ndarray:
     """The covariance that gives the scenario's SNR."""
-    power = 10 ** (scenario.snr / 10) / np.mean(1 / np.array(scenario.noise.variance))
-    return power * scenario.sources.covariance()
+    return 10 ** (scenario.snr / 10) * _mean_noise(scenario) * scenario.sources.covariance()
+
+
+def _mean_noise(scenario: Scenario) -> float:
+    return 1 / np.mean(1 / np.array(scenario.noise.variance))
 
 
 def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
     array, errors = scenario.array.build(), scenario.errors
     untrusted = ~np.isin(np.arange(len(array)), errors.trusted)
+    field, duty = scenario.noise.field, scenario.sources.duty
+    shared = field.share if field else 0
     nominal: dict[str, Any] = {
         "places": places_of(array),
         "angles": np.array(scenario.sources.angles),
         "elevations": None if array.is_line else scenario.sources.true_elevations(),
         "source_covariance": source_covariance_of(scenario),
         "gains": errors.fixed_gains(len(array)),
-        "noise": np.broadcast_to(scenario.noise.variance, len(array)),
+        "noise": (1 - shared) * np.broadcast_to(scenario.noise.variance, len(array)),
+        "duty": np.array(duty) if duty else None,
+        "noise_field": field and shared * _mean_noise(scenario) * coherence(field, array),
     }
     return Plan(
         np.uint32(scenario.seed),
@@ -148,7 +156,7 @@ def _draw_truth(key: Array, plan: Plan) -> Truth:
     nominal, sensors = plan.nominal, len(plan.nominal.gains)
     spread = jax.random.uniform(key, (2 * sensors + len(nominal.angles),), minval=-1, maxval=1)
     amplitudes, phases, shifts = jnp.split(spread, [sensors, 2 * sensors])
-    angles = nominal.angles + plan.jitter * jnp.where(plan.jitter_each, shifts, shifts[0])
+    angles = nominal.angles + plan.jitter * jnp.where(plan.jitter_each, shifts, shifts[:1])
     angles = angles if nominal.elevations is None else angles % 360
     # A uniform variable on ±√3 has a standard deviation of 1.
     gains = nominal.gains * (1 + 3**0.5 * plan.amplitude_std * amplitudes)

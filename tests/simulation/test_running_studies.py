@@ -83,7 +83,7 @@ def test_unknown_gains_bound_only_the_scores_without_the_ramp():
 def test_impulses_have_a_bound_only_where_they_have_a_density():
     laws = [{"law": "mixture", "share": 0.3, "ratio": 30}, {"law": "alpha-stable", "alpha": 1.5}]
     bounds = study_bounds(BASE.replace({"snr": 0, "sweep.noise": laws}))
-    variance = 6 * 1.623 / (40 * 6 * 35) / (np.pi * np.sin(np.deg2rad(70))) ** 2
+    variance = 6 * 1.623 / (40 * 6 * 35) * (1 + 1.623 / 6) / (np.pi * np.sin(np.deg2rad(70))) ** 2
     np.testing.assert_allclose(bounds.bound, [np.rad2deg(variance**0.5), np.nan], rtol=2e-3)
 
 

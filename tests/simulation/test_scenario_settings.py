@@ -80,6 +80,7 @@ def test_arrays(layout, steps):
         ({"noise": {"law": "alpha-stable", "alpha": 3}}, "noise: alpha must be"),
         ({"errors.phases": [0, 1]}, "errors.phases has 2 values for 6 sensors"),
         ({"errors.trusted": [6]}, "errors.trusted"),
+        ({"sweep.errors.trusted": [[0.5]]}, r"errors.trusted\[0\]: .*integer"),
         ({"array": {"kind": "coprime", "sensors": [2, 4]}}, "share a factor"),
         ({"array.positions": [0, 1]}, "either sensors or positions"),
         ({"sweep.array.sensors": [6, 2]}, "At array.sensors = 2.*Too many sources"),
