@@ -20,8 +20,10 @@ from jaxdoa.estimators.contract import Method
 from jaxdoa.estimators.report import from_snapshots, report
 from jaxdoa.estimators.wideband import inputs, scans, solvers
 from jaxdoa.estimators.wideband.contract import Band, BandFit, bin_manifolds
+from jaxdoa.estimators.wideband.screening import without_impulses
 
 METHODS: dict[str, Method] = {
+    "auto": Method(solvers.auto, grid=6, counts=True),  # type: ignore[arg-type]
     "selfcal": Method(solvers.selfcal, grid=6),  # type: ignore[arg-type]
     "robust": Method(solvers.robust, grid=6, needs_snapshots=True),  # type: ignore[arg-type]
     "music": Method(scans.music, spectrum_is_power=False),  # type: ignore[arg-type]
@@ -36,6 +38,7 @@ class _Program(NamedTuple):
     """All that is compiled in."""
 
     method: Method
+    num_sources: int | None
     options: tuple[tuple[str, Any], ...]
     slowness: bool
 
@@ -45,7 +48,7 @@ def estimate_wideband(
     array: SensorArray,
     frequencies: Any,
     speed: float,
-    method: str = "selfcal",
+    method: str = "auto",
     num_sources: int | None = None,
     *,
     centroids: Any = None,
@@ -66,13 +69,15 @@ def estimate_wideband(
         array: The sensors' positions, in metres. Its wavelength is not used.
         frequencies: Of the bins, in Hz.
         speed: Of the waves, in metres a second.
-        method: "selfcal", "robust", "music", "cbf" or "srp-phat".
-        num_sources: How many sources to report.
+        method: "auto", "selfcal", "robust", "music", "cbf" or "srp-phat".
+        num_sources: How many sources to report. Without it, `auto` counts them.
         centroids: The frequency of the power in each bin, if it is known better than the bin's
             middle. It sets the steering, and neither the grid nor the gains' reference.
-        start: An earlier `Estimate`, or some angles, where `selfcal` and `robust` look first.
-        options: For those two, `calibrate`, `trusted`, `tolerance` and `max_steps`. The other
-            keywords are those of `estimate`.
+        start: An earlier `Estimate`, or some angles, where the first three methods look first.
+        options: `false_alarm`, the chance that noise is marked valid, which only `auto` has by
+            default; for the first three methods `calibrate`, `trusted`, `tolerance` and
+            `max_steps`; for `auto`, `max_sources` and `gain_threshold`. The other keywords are
+            those of `estimate`.
     """
     chosen = find_wideband_method(method)
     snapshots = checks.checked_snapshots(snapshots, array)
@@ -83,15 +88,19 @@ def estimate_wideband(
     static, traced = checks.split_options(options, method, chosen, top)
     grid = chosen.grid if grid is None else grid
     search = checks.checked_search(top, grid, elevation, sector, slowness)
-    starts = inputs.start_angles(start, snapshots.shape[:-3], count)
-    program, dtype = _Program(chosen, static, search.slowness), checks.checked_dtype(dtype)
+    tests = chosen.counts or options.get("false_alarm") is not None
+    if tests and "false_alarm" in options:
+        inputs.check_false_alarm(options["false_alarm"])
+    slots = inputs.checked_slots(options, count, top)
+    starts = inputs.start_angles(start, snapshots.shape[:-3], slots)
+    program, dtype = _Program(chosen, count, static, search.slowness), checks.checked_dtype(dtype)
     spacing = (top.pitch or 0.0) * hertz.mean() / hertz.max()
 
     def run() -> Estimate:
         manifold, angles, elevations = inputs.prepare_band_search(top, search, dtype)
-        found = _estimate(
-            program, manifold, traced, np.stack([hertz, actual]), spacing, snapshots, starts
-        )
+        tables = inputs.prepare_tables(top, search, dtype, tuple(hertz / hertz.max()), tests)
+        both = np.stack([hertz, actual])
+        found = _estimate(program, manifold, tables, traced, both, spacing, snapshots, starts)
         return found._replace(grid=angles, grid_elevations=elevations)
 
     return in_precision(run, dtype, snapshots)
@@ -108,6 +117,7 @@ def find_wideband_method(name: str) -> Method:
 def _estimate(
     program: _Program,
     manifold: Manifold,
+    tables: inputs.Tables,
     traced: dict[str, Any],
     frequencies: Array,
     spacing: Array,
@@ -117,16 +127,20 @@ def _estimate(
     method, real, batch = program.method, manifold.grid.dtype, snapshots.shape[:-3]
     options = dict(program.options) | {key: jnp.asarray(x, real) for key, x in traced.items()}
     (hertz, actual), count = frequencies.astype(real), starts.shape[-1]
-    manifolds, relative = bin_manifolds(manifold, actual / hertz.max()), actual / hertz.mean()
+    manifolds = bin_manifolds(manifold, actual / hertz.max(), tables.grids)
     prepare = partial(from_snapshots, needs_snapshots=method.needs_snapshots)
 
     def solve(given: tuple[Array, Array]) -> Estimate:
-        trials = jax.vmap(prepare)(given[0].astype(manifold.grid_steering.dtype))
+        values, rejected = given[0].astype(manifold.grid_steering.dtype), None
+        if method.solve is solvers.auto:
+            values, rejected = without_impulses(values)
+        trials = jax.vmap(prepare)(values)
         units = jnp.where(trials.levels.sum(axis=1) == 0, 0, trials.unit)
         unit = jnp.where(units.max() == 0, 1, units.max())
         start = _nearest_points(given[1].astype(real), manifold)
-        band = Band(trials, manifolds, relative, (units / unit) ** 2, start)
-        result: Any = method.solve(band, manifold, count, **options)
+        bins = manifolds, actual / hertz.mean(), (units / unit) ** 2
+        band = Band(trials, *bins, start, tables.fields, rejected)
+        result: Any = method.solve(band, manifold, program.num_sources, **options)
         aliased = int(Status.ALIASED) * _has_alias(result, band, manifold, spacing)
         fit = result.fit._replace(status=jnp.maximum(result.fit.status, aliased))
         total = trials._replace(levels=band.loudness @ trials.levels, unit=unit)
@@ -171,4 +185,4 @@ def _has_alias(result: BandFit, band: Band, manifold: Manifold, spacing: Array) 
     heights = (shares * squared(phasor(phases).mean(axis=1))).sum(axis=0)
     aliases = result.fit.directions + np.array([[-1], [1]], np.float32) * periods
     in_sight = (jnp.abs(aliases) < 1) & manifold.in_sector(aliases)
-    return (in_sight & (heights > _ALIAS_HEIGHT)).any()
+    return (result.fit.valid & in_sight & (heights > _ALIAS_HEIGHT)).any()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Complex, Float
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.estimators.contract import Fit, Trial
@@ -26,6 +26,10 @@ class Band(NamedTuple):
     """What each bin's powers are multiplied by, to be in the units of the answer."""
     start: Float[Array, "*d z"]
     """Directions to start from. NaN for a source that is still to be found."""
+    fields: Any
+    """The coherences of diffuse fields, of shape (2, b, n, n). None unless sources are tested."""
+    rejected: Array | None
+    """The share of the snapshots' values that were taken out as impulses."""
 
     @property
     def num_snapshots(self) -> int:
@@ -41,11 +45,16 @@ class BandFit(NamedTuple):
     """Each sensor's delay, in radians at the reference."""
 
 
-def bin_manifolds(manifold: Manifold, ratios: Float[Array, " b"]) -> Manifold:
-    """The manifold at each of these multiples of its frequency, stacked."""
-    stacked: Any = jax.vmap(manifold.scaled)(ratios)
-    fits = stacked.grid_steering.size <= _STORED_ELEMENTS
-    return stacked if fits else replace(stacked, grid_steering=None)
+def bin_grids(manifold: Manifold, ratios: Float[Array, " b"]) -> Complex[Array, "b n k"] | None:
+    """The grid's steering vectors at each of these multiples of its frequency, if they fit."""
+    if len(ratios) * manifold.grid_steering.size > _STORED_ELEMENTS:
+        return None
+    return jax.vmap(manifold.scaled)(ratios).grid_steering
+
+
+def bin_manifolds(manifold: Manifold, ratios: Float[Array, " b"], grids: Any) -> Manifold:
+    """The manifold at each of these multiples of its frequency, stacked, with `bin_grids`."""
+    return replace(jax.vmap(manifold.scaled)(ratios), grid_steering=grids)
 
 
 def over_grids(function: Callable[..., Any], manifolds: Manifold, *stacked: Any) -> Any:

@@ -3,18 +3,22 @@
 from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxdoa.core.errors import InputError
+from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import MAX_GRID_POINTS, Prepared, Search, prepare_search
 from jaxdoa.core.result import Estimate
+from jaxdoa.estimators.checks import MAX_SOURCES
+from jaxdoa.estimators.wideband.contract import bin_grids
+from jaxdoa.estimators.wideband.fields import coherences
 
 MAX_BINS = 4096
 _FEWEST_POINTS = 64
+_MOST_SLOTS_BY_DEFAULT = 8
 
 
 def checked_frequencies(frequencies: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -63,6 +67,47 @@ def prepare_band_search(array: SensorArray, search: Search, dtype: Any) -> Prepa
     prepared = prepare_search(array, search, dtype)
     never: Any = np.array(np.inf, prepared.manifold.period.dtype)
     return prepared._replace(manifold=replace(prepared.manifold, period=never))
+
+
+class Tables(NamedTuple):
+    """What depends on the array and the bins, and not on the data."""
+
+    grids: Any
+    fields: Any
+
+
+@lru_cache(maxsize=2)
+def prepare_tables(
+    array: SensorArray, search: Search, dtype: Any, ratios: tuple[float, ...], with_fields: bool
+) -> Tables:
+    """Kept for the next frame, which costs less to solve than this does to make."""
+    manifold = prepare_band_search(array, search, dtype).manifold
+    real = manifold.grid.dtype
+    fields = coherences(array, np.array(ratios)).astype(real) if with_fields else None
+    with jax.ensure_compile_time_eval():
+        return Tables(jax.jit(bin_grids)(manifold, np.array(ratios, real)), jax.device_put(fields))
+
+
+def checked_slots(options: dict[str, Any], count: int | None, array: SensorArray) -> int:
+    """How many sources the result has room for."""
+    most, limit = options.get("max_sources"), min(len(array) - 1, MAX_SOURCES)
+    if most is None:
+        return count or default_slots(len(array))
+    if count is not None:
+        raise InputError("Give num_sources or max_sources, not both.")
+    if not is_integer(most) or not 1 <= most <= limit:
+        raise InputError(f"max_sources must be a whole number from 1 to {limit}, not {most!r}.")
+    return int(most)
+
+
+def default_slots(num_sensors: int) -> int:
+    """Half the sensors are left to measure the noise."""
+    return min(num_sensors // 2, _MOST_SLOTS_BY_DEFAULT)
+
+
+def check_false_alarm(rate: Any) -> None:
+    if not isinstance(rate, Real | jax.Array) or (isinstance(rate, Real) and not 0 < rate < 1):
+        raise InputError(f"false_alarm is a chance between 0 and 1, not {rate!r}.")
 
 
 def start_angles(start: Any, batch: tuple[int, ...], count: int) -> Any:

@@ -75,8 +75,8 @@ class Model(NamedTuple):
         """MacKay's update, given how far the data, not the prior, set each error: 0 to 1."""
         energy = (self.spreads * self.precisions * self.errors**2).sum(axis=1)
         spreads = (energy + jnp.square(jnp.array(_USUAL_ERRORS))) / (determined.sum(axis=1) + 1)
-        if self.errors.shape[1] < len(self.present) + _FEWEST_SPARE_SENSORS:
-            spreads = spreads.at[1:].set(_HELD_PHASE**2)
+        is_small = self.errors.shape[1] < self.present.sum() + _FEWEST_SPARE_SENSORS
+        spreads = spreads.at[1:].set(jnp.where(is_small, _HELD_PHASE**2, spreads[1:]))
         return self._replace(spreads=spreads[:, None].astype(self.spreads.dtype))
 
 

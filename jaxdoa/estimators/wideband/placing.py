@@ -1,27 +1,51 @@
 """The course of a wide-band fit: sources one at a time, then the gains, then second thoughts."""
 
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxdoa.core.loop import choose, iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import diagonal
+from jaxdoa.core.matrices import diagonal, squared
 from jaxdoa.estimators.newton import Plan
-from jaxdoa.estimators.refine import survey
-from jaxdoa.estimators.wideband.contract import over_grids
-from jaxdoa.estimators.wideband.model import Bins, Model
-from jaxdoa.estimators.wideband.steps import Progress, advance, align, at_rest
+from jaxdoa.estimators.refine import Reading, survey
+from jaxdoa.estimators.wideband.contract import Band, over_grids
+from jaxdoa.estimators.wideband.detection import Verdict, evidence, examine, smear, threshold
+from jaxdoa.estimators.wideband.fields import Field, no_field
+from jaxdoa.estimators.wideband.model import Bins, Model, first_spreads
+from jaxdoa.estimators.wideband.sensors import align, suspicion
+from jaxdoa.estimators.wideband.steps import Progress, advance, at_rest
 
 _STEPS_FOR_A_NEW_SOURCE = 4
 _MAX_MOVES = 3
+# After this many sources have been dropped, no other is tried.
+_MAX_DROPS = 2
+_USUAL_FALSE_ALARM = 0.01
+# A change in the field of less than this share of the noise is not worth another round.
+_SETTLED_FIELD = 0.15
 # A source that is left out bends the gains by a share of its log-likelihood, which falls with the
 # number of sensors. Up to this much for each sensor, that is no more than noise does.
 _HARMLESS_SURPLUS = 2.0
+
+
+class Rules(NamedTuple):
+    """How a fit is to run."""
+
+    plan: Plan
+    tolerance: Array | float
+    max_steps: int
+    false_alarm: Array | float | None
+    """None to fill every slot, whether or not the data hold a source for it."""
+    gain_threshold: Array | float = 0.0
+    """The `suspicion` at which the gains are fitted."""
+    fits_field: bool = False
+    outside: int = 0
+    """How many sources may be placed outside the sector."""
 
 
 class Placed(NamedTuple):
@@ -36,107 +60,165 @@ class Placed(NamedTuple):
     surplus: Float[Array, ""]
     """The same for the best further source."""
     converged: Array
+    field: Field
+    """The one that the fit allowed for."""
+    verdict: Verdict
 
 
 class _Search(NamedTuple):
-    start: Model
+    """How the next round starts."""
+
+    model: Model
+    field: Field
     released: Array
+    """Whether the gains are free."""
+    is_brief: Array
+    is_move: Array
+    """Whether a source was moved, so that the round counts only if it fits better."""
     doubt: Array
     """Above 1 only in a last round, which holds the gains back if a source is missing."""
-    best: Placed
+    moves: Array
+    drops: Array
     steps: Array
-    rounds: Array
+    best: Any
 
 
 def place_sources(
-    bins: Bins,
-    manifold: Manifold,
-    first: Model,
-    wanted: int,
-    plan: Plan,
-    tolerance: Array | float,
-    max_steps: int,
+    band: Band, data: Any, manifold: Manifold, first: Model, rules: Rules
 ) -> tuple[Placed, Array]:
-    """The best fit that starts with the sources present in `first`, and the count of steps.
-
-    Sources beyond the number `wanted` may be placed outside the sector.
-    """
-    count = len(first.present)
-
-    def inside(directions: Array) -> Array:
-        return jnp.asarray(manifold.in_sector(directions))
-
-    def play_round(search: _Search) -> tuple[_Search, Array]:
-        model, placed = search.start, search.start.present.all()
-        is_final = placed & (search.released | (not plan.calibrate))
-        brief = jnp.where(model.present.any(), _STEPS_FOR_A_NEW_SOURCE, 1)
-        run = iterate(
-            partial(advance, bins, manifold, plan, search.released, search.doubt),
-            at_rest(model, plan),
-            tolerance=tolerance,
-            max_steps=jnp.where(is_final, max_steps, brief),  # type: ignore[arg-type]
-        )
-        model = run.state.model
-        readings = model.read(bins)
-        scenes = model.scenes(bins.relative)
-        ratios, spectra = over_grids(survey, bins.data.manifold, readings, scenes)
-        needs = evidence(1 / jax.vmap(diagonal)(readings.posterior.covariance), plan.length)
-        spare = jnp.arange(count) == jnp.argmin(jnp.where(model.present, needs, -jnp.inf))
-        outside = (model.present & ~spare & ~inside(model.directions)).sum()
-        allowed = inside(manifold.grid) | (outside < count - wanted)
-        gains = jnp.where(allowed, evidence(ratios, plan.length), -jnp.inf)
-        result = Placed(
-            run.state,
-            plan.length * readings.log_likelihood.sum() + model.log_prior,
-            spectra,
-            jax.vmap(jnp.multiply)(readings.corrections[0], jnp.ones_like(model.log_powers)),
-            needs,
-            gains.max(),
-            run.converged,
-        )
-        is_last = search.doubt > 1
-        improved = is_last | ~(result.objective <= search.best.objective + 0.5)
-        best = choose(improved, result, search.best)
-        best = best._replace(objective=jnp.where(is_final, best.objective, -jnp.inf))
-
-        point = jnp.argmax(gains)
-        powers = spectra[:, point] * (1 - 1 / jnp.maximum(ratios[:, point], 1.05))
-        following = model._replace(
-            directions=jnp.where(spare, manifold.grid[..., point, None], model.directions),
-            present=model.present | spare,
-            log_powers=jnp.where(spare, jnp.log(powers + 1e-12)[:, None], model.log_powers),
-        )
-        if plan.calibrate:
-            following = choose(placed & ~is_final, align(model, readings, bins, plan), following)
-        may_move = improved & (result.surplus > jnp.maximum(needs.min() / 2, 0))
-        goes_on = ~is_final | (may_move & (search.rounds < count + 1 + _MAX_MOVES))
-        doubt = best.surplus / (_HARMLESS_SURPLUS * manifold.num_sensors)
-        doubt = jnp.where(plan.calibrate & ~goes_on, jnp.maximum(doubt, 1), 1)
-        following = choose(goes_on, following, best.progress.model)
-        counts = search.steps + run.steps, search.rounds + 1
-        return _Search(following, placed, doubt, best, *counts), ~is_last & (goes_on | (doubt > 1))
-
-    no, zero = jnp.bool_(False), jnp.zeros((), first.log_powers.dtype)
-    spectra = jnp.zeros((len(bins.relative), manifold.num_points), zero.dtype)
-    nothing = Placed(
-        at_rest(first, plan),
-        zero - jnp.inf,
-        spectra,
-        first.log_powers,
-        first.log_powers[0],
-        zero,
-        no,
-    )
-    search = _Search(first, no, zero + 1, nothing, jnp.int32(0), jnp.int32(0))
-    search = iterate(play_round, search, tolerance=0, max_steps=count + 3 + _MAX_MOVES).state
+    """The best fit that starts with the sources present in `first`, and the count of steps."""
+    no, zero, one = jnp.bool_(False), jnp.int32(0), jnp.ones((), first.log_powers.dtype)
+    field, slots = no_field(first.noise.levels), first.log_powers[0]
+    spectra = jnp.zeros((len(band.relative), manifold.num_points), one.dtype)
+    verdict = Verdict(slots, slots, field, one)
+    progress = at_rest(first, rules.plan)
+    nothing = Placed(progress, one, spectra, first.log_powers, slots, one, no, field, verdict)
+    search = iterate(
+        partial(_play_round, band, data, manifold, rules),
+        _Search(first, field, no, ~no, no, one, zero, zero, zero, nothing),
+        tolerance=0,
+        max_steps=2 * len(slots) + _MAX_MOVES + 8,
+    ).state
     return search.best, search.steps
 
 
-def evidence(ratios: Float[Array, "b k"], length: int) -> Float[Array, " k"]:
-    """The log-likelihood that a source adds, less the most that noise alone is likely to give.
+def _play_round(
+    band: Band, data: Any, manifold: Manifold, rules: Rules, search: _Search
+) -> tuple[_Search, Array]:
+    """Fit, look for one more source, and decide what to do next."""
+    if rules.fits_field:
+        data = replace(data, covariance=search.field.whitened(data.covariance, band.fields))
+    bins, plan = Bins(data, band.relative), rules.plan
+    brief = jnp.where(search.model.present.any(), _STEPS_FOR_A_NEW_SOURCE, 1)
+    run = iterate(
+        partial(advance, bins, manifold, plan, search.released, search.doubt),
+        at_rest(search.model, plan),
+        tolerance=rules.tolerance,
+        max_steps=jnp.where(search.is_brief, brief, rules.max_steps),
+    )
+    readings = run.state.model.read(bins)
+    result, extended = _look(band, manifold, rules, run.state, readings, search.field)
+    result = result._replace(converged=run.converged)
+    improved = ~(search.is_move & (result.objective <= search.best.objective + 0.5))
+    search = search._replace(best=choose(improved, result, search.best))
+    following, goes_on = _decide(search, improved, extended, readings, bins, rules)
+    return following._replace(steps=search.steps + run.steps), goes_on
 
-    `ratios` is the power in its direction over what would be there without it, so a loud bin
-    counts for no more than a quiet one.
-    """
-    ratios, count = jnp.maximum(ratios, 1), len(ratios)
-    return length * (ratios - 1 - jnp.log(ratios)).sum(axis=0) - (count / 4 + 2 * count**0.5 + 3)
+
+def _look(
+    band: Band,
+    manifold: Manifold,
+    rules: Rules,
+    progress: Progress,
+    readings: Reading,
+    field: Field,
+) -> tuple[Placed, Model]:
+    """How the fit stands, and the model with the best further source in its spare slot."""
+    model, length, tests = progress.model, rules.plan.length, rules.false_alarm is not None
+    rate = _USUAL_FALSE_ALARM if rules.false_alarm is None else rules.false_alarm
+    least, others = threshold(rate, len(band.relative), manifold), 10**4
+    scenes = model.scenes(band.relative)
+    ratios, spectra = over_grids(survey, band.manifolds, readings, scenes)
+    clear = ratios
+    if tests:
+        beams = squared(readings.posterior.response).sum(axis=1)
+        clear /= 1 + (beams[..., None] * smear(band, model.directions, manifold.grid)).sum(axis=1)
+    needs = evidence(1 / jax.vmap(diagonal)(readings.posterior.covariance), length, others) - least
+    needs = jnp.where(model.present, needs, -jnp.inf)
+    spare = _is_least(needs)
+    outside = (model.present & ~spare & ~jnp.asarray(manifold.in_sector(model.directions))).sum()
+    allowed = manifold.in_sector(manifold.grid) | (outside < rules.outside)
+    gains = jnp.where(allowed, evidence(clear, length, others) - least, -jnp.inf)
+
+    point = jnp.argmax(gains)
+    powers = spectra[:, point] * (1 - 1 / jnp.maximum(ratios[:, point], 1.05))
+    extended = model._replace(
+        directions=jnp.where(spare, manifold.grid[..., point, None], model.directions),
+        present=model.present | spare,
+        log_powers=jnp.where(spare, jnp.log(powers + 1e-12)[:, None], model.log_powers),
+    )
+    ones = jnp.ones_like(needs)
+    verdict = Verdict(ones, ones, field, ones[0])
+    if tests:
+        # The newcomer is judged last, so that it takes nothing from the others.
+        is_tried = spare & ~model.present & (gains.max() > 0)
+        merits = jnp.where(is_tried, -2 * least, needs)
+        directions = jnp.where(is_tried, extended.directions, model.directions)
+        verdict = examine(band, directions, merits, scenes.gains, model.noise.levels, least)
+    objective = length * readings.log_likelihood.sum() + model.log_prior
+    corrections = jax.vmap(jnp.multiply)(readings.corrections[0], jnp.ones_like(model.log_powers))
+    no = jnp.bool_(False)
+    placed = Placed(
+        progress, objective, spectra, corrections, needs, gains.max(), no, field, verdict
+    )
+    return placed, extended
+
+
+def _decide(
+    search: _Search, improved: Array, extended: Model, readings: Reading, bins: Bins, rules: Rules
+) -> tuple[_Search, Array]:
+    """The first of these that is called for: add, drop, go on, free the gains, move, or doubt."""
+    best, plan = search.best, rules.plan
+    model, verdict = best.progress.model, best.verdict
+    field = verdict.field if rules.fits_field else search.field
+    shift = jnp.abs(field.in_beams - search.field.in_beams) / model.noise.levels
+    is_settled = shift.mean() < _SETTLED_FIELD
+    suspect = suspicion(readings, bins, plan) >= rules.gain_threshold
+    suspect = (suspect | (rules.gain_threshold == 0)) & plan.calibrate & ~search.released
+    # Wrong gains make a source look like rough noise, so it is not yet held to the full test.
+    margins = jnp.where(suspect | ~is_settled, verdict.plain_margins, verdict.margins)
+    is_first = ~model.present.any() & (search.drops == 0)
+    admitted = jnp.where(is_first, verdict.plain_margins, verdict.margins) > 0
+    failing = model.present & ~(margins > 0)
+    may_move = (best.surplus > jnp.maximum(best.needs.min() / 2, 0)) & (search.moves < _MAX_MOVES)
+    calls = jnp.stack(
+        [
+            (admitted & extended.present & ~model.present).any() & (search.drops < _MAX_DROPS),
+            failing.any(),
+            ~is_settled,
+            suspect & model.present.any(),
+            search.is_brief & ~best.converged,
+            may_move & model.present.all(),
+        ]
+    ) & (improved & (search.doubt == 1))
+    adds, drops, _, releases, _, moves = calls & (jnp.cumsum(calls) == 1)
+
+    model = choose(adds | moves, extended, model)
+    weakest = _is_least(jnp.where(failing, best.needs, jnp.inf))
+    model = model._replace(present=model.present & ~(drops & weakest))
+    if plan.calibrate:
+        model = choose(releases, align(model, readings, bins, plan), model)
+    # Gains that were fitted to no source would make one of the noise.
+    released = (search.released | releases) & model.present.any()
+    spreads = jnp.where(released, model.spreads, first_spreads())
+    model = model._replace(errors=released * model.errors, spreads=spreads)
+    doubt = best.surplus / (_HARMLESS_SURPLUS * model.errors.shape[1])
+    doubt = jnp.where(released & ~calls.any() & (search.doubt == 1), jnp.maximum(doubt, 1), 1)
+    field = choose(calls.any() & ~moves, field, search.field)
+    counts = search.moves + moves, search.drops + drops, search.steps
+    following = _Search(model, field, released, adds & ~released, moves, doubt, *counts, best)
+    return following, calls.any() | (doubt > 1)
+
+
+def _is_least(values: Float[Array, " z"]) -> Bool[Array, " z"]:
+    return jnp.arange(len(values)) == jnp.argmin(values)

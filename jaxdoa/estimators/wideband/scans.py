@@ -19,26 +19,32 @@ from jaxdoa.estimators.scoring import information, posterior
 from jaxdoa.estimators.standard.search import polish
 from jaxdoa.estimators.standard.subspace import rounding_level, signal_subspace
 from jaxdoa.estimators.wideband.contract import Band, BandFit, over_grids
+from jaxdoa.estimators.wideband.detection import examine, threshold
 
 # Bins without a source have no subspace to converge to, and would hold up all the others.
 _SUBSPACE_SLACK = 400
 
 
-def cbf(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
+def cbf(
+    band: Band, manifold: Manifold, num_sources: int, *, false_alarm: float | None = None
+) -> BandFit:
     """The highest peaks of the power in a delay-and-sum beam."""
-    return _steer(
-        band, manifold, num_sources, band.loudness[:, None, None] * band.trials.covariance
-    )
+    covariances = band.loudness[:, None, None] * band.trials.covariance
+    return _tested(_steer(band, manifold, num_sources, covariances), band, manifold, false_alarm)
 
 
-def srp_phat(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
+def srp_phat(
+    band: Band, manifold: Manifold, num_sources: int, *, false_alarm: float | None = None
+) -> BandFit:
     """`cbf` on the snapshots' phases alone, so that every bin and snapshot counts the same."""
     bins, _, length = band.trials.snapshots.shape
     coherences = jax.vmap(gram)(unit_phasor(band.trials.snapshots)) / (bins * length)
-    return _steer(band, manifold, num_sources, coherences)
+    return _tested(_steer(band, manifold, num_sources, coherences), band, manifold, false_alarm)
 
 
-def music(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
+def music(
+    band: Band, manifold: Manifold, num_sources: int, *, false_alarm: float | None = None
+) -> BandFit:
     """The highest peaks of the bins' MUSIC spectra, each scaled to a highest value of 1."""
     size, length = manifold.num_sensors, band.num_snapshots / _SUBSPACE_SLACK
 
@@ -57,7 +63,24 @@ def music(band: Band, manifold: Manifold, num_sources: int) -> BandFit:
     # Held at the grid's values, because off it one bin's spectrum can rise far above the others.
     weights = deepest / nulls[:, peaks.index] ** 2
     directions = _polish(band, manifold, projectors, weights, starts)
-    return _describe(band, directions, peaks.found, spectrum)
+    return _tested(_describe(band, directions, peaks.found, spectrum), band, manifold, false_alarm)
+
+
+def _tested(found: BandFit, band: Band, manifold: Manifold, false_alarm: float | None) -> BandFit:
+    """With only the peaks that stand out of the noise marked valid."""
+    if false_alarm is None:
+        return found
+    fit, levels = found.fit, band.trials.levels
+    merits = jnp.where(fit.valid, fit.powers, -jnp.inf)
+    least = threshold(false_alarm, len(levels), manifold)
+    # A sensor's level is the only measure of its noise that these methods have.
+    by_sensor = levels.mean(axis=0)
+    by_sensor = jnp.maximum(by_sensor, by_sensor.mean() / 100) + 1e-12
+    ones = jnp.ones(levels.shape, band.trials.covariance.dtype)
+    verdict = examine(band, fit.directions, merits, ones, by_sensor * ones.real, least)
+    return found._replace(
+        fit=fit._replace(valid=fit.valid & (verdict.margins > 0) & (fit.powers > 0))
+    )
 
 
 def _steer(

@@ -1,24 +1,24 @@
-"""`selfcal` and `robust` over a band."""
+"""`auto`, `selfcal` and `robust` over a band."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, apart, phasor, squared
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.core.result import Status
+from jaxdoa.estimators import ramp
 from jaxdoa.estimators.contract import Fit
 from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
 from jaxdoa.estimators.impulsive import ImpulsiveData, StudentNoise
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.wideband.contract import Band, BandFit
-from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, Bins, Model, first_spreads
-from jaxdoa.estimators.wideband.placing import place_sources
+from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, Model, first_spreads
+from jaxdoa.estimators.wideband.placing import Placed, Rules, place_sources
 
 # Keeps a bin of zeros finite.
 _SILENCE = 1e-12
@@ -28,22 +28,39 @@ _CERTAIN = 20.0
 _NOTABLE = 0.03
 
 
+def auto(
+    band: Band,
+    manifold: Manifold,
+    num_sources: int | None,
+    *,
+    false_alarm: float = 0.01,
+    max_sources: int | None = None,
+    calibrate: bool = True,
+    gain_threshold: float = 2.0,
+    trusted: tuple[int, ...] = (),
+    tolerance: float = 0.1,
+    max_steps: int = 100,
+) -> BandFit:
+    """`selfcal` with as many sources as stand out, a diffuse field, and gains only if needed."""
+    plan = _plan(band, calibrate, trusted)
+    rules = Rules(plan, tolerance, max_steps, false_alarm, gain_threshold, fits_field=True)
+    return _fit(band, manifold, num_sources, *_gaussian(band), rules)
+
+
 def selfcal(
     band: Band,
     manifold: Manifold,
     num_sources: int,
     *,
+    false_alarm: float | None = None,
     calibrate: bool = True,
     trusted: tuple[int, ...] = (),
     tolerance: float = 0.1,
     max_steps: int = 100,
 ) -> BandFit:
     """Gaussian sources and noise, with each sensor's gain, phase and delay if `calibrate`."""
-    plan, levels = _plan(band, calibrate, trusted), band.trials.levels
-    floor = jax.vmap(floor_of)(levels) + _SILENCE
-    loaded = jax.vmap(add_diagonal)(band.trials.covariance, floor)
-    data = GaussianData(loaded, floor, band.manifolds, plan.length, "partial")
-    return _fit(band, manifold, data, GaussianNoise(levels + floor), plan, tolerance, max_steps)
+    rules = Rules(_plan(band, calibrate, trusted), tolerance, max_steps, false_alarm)
+    return _fit(band, manifold, num_sources, *_gaussian(band), rules)
 
 
 def robust(
@@ -51,6 +68,7 @@ def robust(
     manifold: Manifold,
     num_sources: int,
     *,
+    false_alarm: float | None = None,
     calibrate: bool = True,
     trusted: tuple[int, ...] = (),
     tolerance: float = 0.1,
@@ -67,7 +85,15 @@ def robust(
     data = ImpulsiveData(jax.vmap(apart)(snapshots), floor, band.manifolds, 1, gaps)
     dof = jnp.full_like(band.relative, _FIRST_DOF)
     noise = StudentNoise(levels + floor, dof, jnp.ones_like(powers))
-    return _fit(band, manifold, data, noise, plan, tolerance, max_steps)
+    rules = Rules(plan, tolerance, max_steps, false_alarm)
+    return _fit(band, manifold, num_sources, data, noise, rules)
+
+
+def _gaussian(band: Band) -> tuple[GaussianData, GaussianNoise]:
+    floor = jax.vmap(floor_of)(band.trials.levels) + _SILENCE
+    loaded = jax.vmap(add_diagonal)(band.trials.covariance, floor)
+    data = GaussianData(loaded, floor, band.manifolds, band.num_snapshots, "partial")
+    return data, GaussianNoise(band.trials.levels + floor)
 
 
 def _plan(band: Band, calibrate: bool, trusted: tuple[int, ...]) -> Plan:
@@ -77,15 +103,9 @@ def _plan(band: Band, calibrate: bool, trusted: tuple[int, ...]) -> Plan:
 
 
 def _fit(
-    band: Band,
-    manifold: Manifold,
-    data: Any,
-    noise: Any,
-    plan: Plan,
-    tolerance: Array | float,
-    max_steps: int,
+    band: Band, manifold: Manifold, num_sources: int | None, data: Any, noise: Any, rules: Rules
 ) -> BandFit:
-    (bins, size), wanted = noise.levels.shape, band.start.shape[-1]
+    size, wanted = manifold.num_sensors, band.start.shape[-1]
     # A loud source outside the sector is fitted too, or its sidelobes would be found inside.
     count = min(wanted + (manifold.sector is not None), size - 1)
     unknown = jnp.full((*band.start.shape[:-1], count - wanted), jnp.nan, band.start.dtype)
@@ -100,30 +120,54 @@ def _fit(
         spreads=first_spreads().astype(shared.dtype),
         noise=noise,
     )
-    best, steps = place_sources(
-        Bins(data, band.relative), manifold, first, wanted, plan, tolerance, max_steps
-    )
+    rules = rules._replace(outside=count - (num_sources or 0))
+    best, steps = place_sources(band, data, manifold, first, rules)
+    found = _describe(band, manifold, best, wanted)
+    fit = found.fit._replace(steps=steps, expects_all=num_sources is not None)
+    return found._replace(fit=_with_findings(fit, band, best) if rules.fits_field else fit)
 
+
+def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> BandFit:
+    """The most needed sources in the sector."""
     model, variances = best.progress.model, best.progress.variances
     bin_powers = band.loudness[:, None] * jnp.exp(model.log_powers) * best.power_corrections
+    bin_powers *= model.present
     lines = line_spectrum(model.directions, bin_powers.sum(axis=0), manifold)
     merits = jnp.where(manifold.in_sector(model.directions), best.needs, -jnp.inf)
     kept = jnp.argsort(-merits)[:wanted]
     log_amplitudes, phases, lags = model.errors
     # What the unknown sensors add to every source's variance.
-    common = (variances - best.progress.held_variances).min(axis=-1).clip(0)
-    unmodelled = best.surplus > max(_CERTAIN, _NOTABLE * bins * plan.length)
+    added = (variances.directions - variances.held).clip(0)
+    common = added.min(axis=-1, where=model.present, initial=added.max())
+    notable = max(_CERTAIN, _NOTABLE * len(band.relative) * band.num_snapshots)
+    unmodelled = model.present.all() & (best.surplus > notable)
     status = jnp.where(best.converged, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
+    gain_std, phase_std = jnp.sqrt(jnp.abs(variances.errors[:2]))
     fit = Fit(
         directions=model.directions[..., kept],
-        variances=variances[..., kept] - common[..., None],
+        variances=variances.directions[..., kept] - common[..., None],
         powers=bin_powers[:, kept].sum(axis=0),
-        noise=band.loudness @ model.noise.levels,
+        noise=band.loudness @ best.field.true_noise(model.noise.levels),
         spectrum=jnp.maximum(lines, band.loudness @ best.spectra),
+        valid=(model.present & (best.verdict.margins > 0))[kept],
         gains=jnp.exp(log_amplitudes) * phasor(phases - lags),
         ramp_variance=common * PRIOR_OVERCONFIDENCE,
-        steps=steps,
         status=status,
-        dof=1 / (1 / model.noise.dof).mean() if isinstance(noise, StudentNoise) else None,
+        dof=1 / (1 / model.noise.dof).mean() if isinstance(model.noise, StudentNoise) else None,
+        gain_std=gain_std,
+        phase_std=phase_std,
     )
     return BandFit(fit, bin_powers[:, kept], lags)
+
+
+def _with_findings(fit: Fit, band: Band, best: Placed) -> Fit:
+    """What `auto` learnt of the sensors and the noise."""
+    log_amplitudes, phases, lags = best.progress.model.errors
+    shared = band.loudness @ squared(best.field.amplitudes)
+    return fit._replace(
+        gain_spread=log_amplitudes.std(),
+        phase_spread=ramp.wrapped(phases - lags).std(),
+        rejected=band.rejected,
+        diffuse=jnp.minimum(shared.sum() / fit.noise.sum(), 1),
+        misfit=best.verdict.misfit,
+    )

@@ -1,16 +1,19 @@
 """Updates of a wide-band model: a Newton step on what the bins share, and each bin's own update."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jaxtyping import Float
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, diagonal, invert, phasor, squared
+from jaxdoa.core.matrices import add_diagonal, diagonal, invert, squared
 from jaxdoa.estimators import ramp
-from jaxdoa.estimators.newton import Plan
+from jaxdoa.estimators.newton import Plan, next_rate
 from jaxdoa.estimators.refine import Reading
 from jaxdoa.estimators.scoring import information
 from jaxdoa.estimators.wideband.model import Bins, Model
@@ -20,8 +23,25 @@ _LONGEST_ERROR_STEP = 0.7
 _PINNED = 1e12
 # Signal over noise in a beam. A source is never taken to be fainter in any bin.
 _FAINTEST = 3e-3
-# Delays that `align` tries, in turns of phase from one edge of the band to the other.
-_TRIED_TURNS = tuple(k / 8 for k in range(-16, 17))
+
+
+class Variances(NamedTuple):
+    """What the data and the prior leave open."""
+
+    directions: Float[Array, "*d z"]
+    held: Float[Array, "*d z"]
+    """Of the directions, if the sensors were known."""
+    errors: Float[Array, "3 n"]
+    """Of the log-amplitudes, the whole phases at the reference, and the delays. 0 if held."""
+
+
+class _FullStep(NamedTuple):
+    step: Float[Array, " parameters"]
+    slope: Float[Array, " parameters"]
+    level: Float[Array, " n"]
+    """The weights of the common gain, which the powers make up for."""
+    spreads: Float[Array, "3 1"]
+    variances: Variances
 
 
 class Progress(NamedTuple):
@@ -33,17 +53,14 @@ class Progress(NamedTuple):
     """The share of the full step that was taken."""
     decrement: Float[Array, ""]
     """The squared length of the full step, in standard errors."""
-    variances: Float[Array, "*d z"]
-    """Of the directions, with all that is unknown about the sensors."""
-    held_variances: Float[Array, "*d z"]
-    """The same if the sensors were known."""
+    variances: Variances
 
 
 def at_rest(model: Model, plan: Plan) -> Progress:
     """The state before the first step."""
     ones = jnp.ones_like(model.directions)
-    step = jnp.zeros(ones.size + plan.calibrate * model.errors.size, ones.dtype)
-    return Progress(model, step, ones.min(), ones.min(), ones, ones)
+    step = jnp.zeros(ones.size + model.errors.size, ones.dtype)
+    return Progress(model, step, ones.min(), ones.min(), Variances(ones, ones, model.errors))
 
 
 def advance(
@@ -54,50 +71,65 @@ def advance(
     Gains move only if `released`. The evidence is divided by `doubt` at the least.
     """
     model, count = last.model, last.model.directions.size
-    readings = model.read(bins)
-    slope, fisher = _pooled_score(readings, model, bins, plan, doubt)
-    beamwidth = jnp.minimum(manifold.beamwidth, 1)
-    prior, centre = jnp.full(count, beamwidth**-2), jnp.zeros(count, slope.dtype)
-    held = diagonal(invert(add_diagonal(fisher[:count, :count], prior))[0])
-    if plan.calibrate:
-        slope, fisher, level = _without_common_gain(slope, fisher, count)
-        free = released & ~ramp.is_trusted(plan.trusted, model.errors.shape[1])
-        precisions = jnp.where(free, model.precisions, _PINNED)
-        prior = jnp.concatenate([prior, precisions.ravel()])
-        centre = jnp.concatenate([centre, model.errors.ravel()])
-    rounding = 30 * jnp.finfo(fisher.dtype).eps * diagonal(fisher)
-    covariance = invert(add_diagonal(fisher, prior + rounding))[0]
-    total = slope - prior * centre
-    step = covariance @ total
-    decrement, variances = step @ total, diagonal(covariance)
-
-    overshot = total @ last.step < -0.3 * last.rate * last.decrement
-    rate = jnp.where(overshot, last.rate / 2, jnp.minimum(1.25 * last.rate, 1))
+    readings, beamwidth = model.read(bins), jnp.minimum(manifold.beamwidth, 1)
+    full_step = partial(_full_step, readings, model, bins, beamwidth, doubt)
+    held = partial(full_step, replace(plan, calibrate=False))
+    full = lax.cond(released, partial(full_step, plan), held) if plan.calibrate else held()
+    decrement = full.step @ full.slope
+    rate = next_rate(full.slope @ last.step, last.rate, last.decrement)
     # Directions and delays trade off, so they are slowed together.
-    turn = jnp.abs(step[:count]).max() / (_LONGEST_TURN_BEAMWIDTHS * beamwidth)
-    step *= rate / jnp.maximum(rate * turn, 1)
-    directions = model.directions + step[:count].reshape(model.directions.shape)
+    turn = jnp.abs(full.step[:count]).max() / (_LONGEST_TURN_BEAMWIDTHS * beamwidth)
+    step = full.step * rate / jnp.maximum(rate * turn, 1)
+
     log_powers, power_change = _step_powers(readings, model, plan.length)
     levels = _pool_noise(readings.noise.levels)
     change = decrement + power_change + (jnp.log(levels / model.noise.levels) ** 2).mean()
+    change += (jnp.log(full.spreads / model.spreads) ** 2).sum()
+    moves = step[count:].reshape(3, -1)
+    longest = jnp.abs(moves[1] - moves[2]).max() / _LONGEST_ERROR_STEP
+    gains = moves[0].clip(-_LONGEST_ERROR_STEP, _LONGEST_ERROR_STEP)
+    free = ~ramp.is_trusted(plan.trusted, len(gains))
+    errors = model.errors + free * jnp.stack([gains, *(moves[1:] / jnp.maximum(longest, 1))])
     model = model._replace(
-        directions=directions, log_powers=log_powers, noise=readings.noise._replace(levels=levels)
+        directions=model.directions + step[:count].reshape(model.directions.shape),
+        log_powers=log_powers - 2 * full.level @ gains,
+        errors=errors.at[1].set(ramp.wrapped(errors[1])),
+        spreads=full.spreads,
+        noise=readings.noise._replace(levels=levels),
     )
-    if plan.calibrate:
-        moves = step[count:].reshape(3, -1)
-        longest = jnp.abs(moves[1] - moves[2]).max() / _LONGEST_ERROR_STEP
-        gains = moves[0].clip(-_LONGEST_ERROR_STEP, _LONGEST_ERROR_STEP)
-        errors = model.errors + free * jnp.stack([gains, *(moves[1:] / jnp.maximum(longest, 1))])
-        model = model._replace(
-            errors=errors.at[1].set(ramp.wrapped(errors[1])),
-            log_powers=log_powers - 2 * level @ gains,
-        )
-        determined = free * (1 - precisions * variances[count:].reshape(3, -1)).clip(0)
-        spreads = model.with_spreads(determined).spreads
-        change += released * (jnp.log(spreads / model.spreads) ** 2).sum()
-        model = model._replace(spreads=jnp.where(released, spreads, model.spreads))
-    shaped = (x[:count].reshape(directions.shape) for x in (variances, held))
-    return Progress(model, step, rate, decrement, *shaped), change
+    return Progress(model, step, rate, decrement, full.variances), change
+
+
+def _full_step(
+    readings: Reading, model: Model, bins: Bins, beamwidth: Array, doubt: Array, plan: Plan
+) -> _FullStep:
+    """Newton's step on the directions, and on the sensors' errors if the plan calibrates."""
+    count, shape = model.directions.size, model.directions.shape
+    slope, fisher = _pooled_score(readings, model, bins, plan, doubt)
+    prior, zeros = jnp.full(count, beamwidth**-2), jnp.zeros_like(model.errors)
+    rounding = 30 * jnp.finfo(fisher.dtype).eps
+    covariance = invert(
+        add_diagonal(fisher[:count, :count], prior + rounding * diagonal(fisher)[:count])
+    )[0]
+    held = diagonal(covariance).reshape(shape)
+    if not plan.calibrate:
+        step, slope = (jnp.append(x, zeros) for x in (covariance @ slope, slope))
+        return _FullStep(step, slope, zeros[0], model.spreads, Variances(held, held, zeros))
+
+    slope, fisher, level = _without_common_gain(slope, fisher, count)
+    free = ~ramp.is_trusted(plan.trusted, model.errors.shape[1])
+    precisions = jnp.where(free, model.precisions, _PINNED)
+    prior = jnp.append(prior, precisions) + rounding * diagonal(fisher)
+    covariance = invert(add_diagonal(fisher, prior))[0]
+    slope = slope.at[count:].add(-(precisions * model.errors).ravel())
+    step, spread = covariance @ slope, diagonal(covariance)
+    errors, size = spread[count:].reshape(3, -1), len(level)
+    moved = model._replace(errors=model.errors + step[count:].reshape(3, -1).clip(-1, 1))
+    spreads = moved.with_spreads(free * (1 - precisions * errors).clip(0)).spreads
+    mixed = diagonal(covariance[-size:, -2 * size : -size])
+    errors = errors.at[1].add(errors[2] - 2 * mixed)
+    variances = Variances(spread[:count].reshape(shape), held, errors)
+    return _FullStep(step, slope, level, spreads, variances)
 
 
 def _pooled_score(
@@ -118,15 +150,14 @@ def _pooled_score(
     weight = plan.length / jnp.maximum(
         _dispersion(slopes[:, probed], curvatures, plan.length), doubt
     )
-    slope, fisher = slopes.sum(axis=0), fishers.sum(axis=0)
+    slope = slopes.sum(axis=0)
     if not plan.calibrate:
-        return weight * slope[:count], weight * fisher[:count, :count]
+        return weight * slope[:count], weight * fishers.sum(axis=0)[:count, :count]
 
     # A delay turns each bin's phase in proportion to its frequency.
-    mixed = -(bins.relative[:, None, None] * fishers[:, probed]).sum(axis=0)
-    lags = (bins.relative[:, None, None] ** 2 * fishers[:, probed, probed]).sum(axis=0)
+    fisher, once, twice = jnp.tensordot((-bins.relative) ** np.arange(3)[:, None], fishers, 1)
     slope = jnp.concatenate([slope, -bins.relative @ slopes[:, probed]])
-    fisher = jnp.block([[fisher, mixed.T], [mixed, lags]])
+    fisher = jnp.block([[fisher, once[probed].T], [once[probed], twice[probed, probed]]])
     kept = jnp.r_[:count, len(slope) - 3 * size : len(slope)]
     # Beyond this, rounding would drown the prior, which alone settles the ramp.
     most = 3e-3 / jnp.finfo(slope.dtype).eps
@@ -174,20 +205,3 @@ def _pool_noise(levels: Float[Array, "b n"]) -> Float[Array, "b n"]:
     by_bin = jnp.exp(jnp.log(levels).mean(axis=1, keepdims=True))
     by_sensor = (levels / by_bin).mean(axis=0)
     return by_sensor * (levels / by_sensor).mean(axis=1, keepdims=True)
-
-
-def align(model: Model, readings: Reading, bins: Bins, plan: Plan) -> Model:
-    """Each sensor regressed on the fitted sources, for errors beyond the reach of a local step."""
-    energy = plan.length * squared(readings.posterior.response).sum(axis=2)
-    pull = jax.lax.complex(readings.slope.log_amplitudes, readings.slope.phases)
-    turns = jnp.asarray(_TRIED_TURNS, energy.dtype)
-    lags = 2 * jnp.pi * turns / (jnp.ptp(bins.relative) + 1e-12)
-    sums = phasor(jnp.outer(lags, bins.relative - 1)) @ (energy + plan.length * pull / 2)
-    fits = squared(sums) / energy.sum(axis=0)
-    # A delay is taken only if it fits clearly better than none.
-    best = jnp.argmax(jnp.where(turns[:, None] == 0, fits, fits / 1.5 - 8), axis=0)
-    # The gains are drawn toward 1, which matters only for a sensor that hears almost nothing.
-    factors = (jnp.take_along_axis(sums, best[None], 0)[0] + 4) / (energy.sum(axis=0) + 4)
-    log_gains = jnp.log(squared(factors) + 1e-8) / 2
-    errors = jnp.stack([log_gains, ramp.wrapped(jnp.angle(factors) + lags[best]), lags[best]])
-    return model._replace(errors=errors * ~ramp.is_trusted(plan.trusted, len(factors)))
