@@ -16,6 +16,7 @@ from jaxdoa.cli.papers import papers
 from jaxdoa.cli.study import bound, study
 from jaxdoa.cli.track import track
 from jaxdoa.cli.trial import simulate_trial
+from jaxdoa.core.devices import THREADS_PER_CPU_DEVICE, count_cores
 from jaxdoa.core.errors import InputError
 
 app = typer.Typer(
@@ -41,14 +42,20 @@ for command in (
 
 def main() -> None:
     """Run a command. Bad input ends it with one message and a non-zero exit."""
-    # JAX 0.10 can deadlock when every thread of a small pool waits on a batched LAPACK call.
-    os.environ.setdefault("PJRT_NPROC", str(max(8, os.cpu_count() or 1)))
+    _use_every_core()
     _keep_compiled_programs()
     try:
         app()
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(1)
+
+
+def _use_every_core() -> None:
+    if jax.config.jax_num_cpu_devices < 1:  # type: ignore[attr-defined]
+        jax.config.update("jax_num_cpu_devices", count_cores())
+    threads = THREADS_PER_CPU_DEVICE * max(2, jax.config.jax_num_cpu_devices)  # type: ignore[attr-defined]
+    os.environ.setdefault("PJRT_NPROC", str(threads))
 
 
 def _keep_compiled_programs() -> None:

@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from jaxdoa.cli import places
+from jaxdoa.core.devices import on_device
+
 
 def papers(
     more: Annotated[list[str] | None, Argument(hidden=True, metavar="NAME")] = None,
@@ -20,9 +23,8 @@ def papers(
     trials: Annotated[
         int | None, Option(metavar="N", help="In place of the papers' 200 and 500.")
     ] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Processes. By default, one for each core.")
-    ] = None,
+    workers: places.Workers = None,
+    device: places.Device = None,
 ) -> None:
     """Draw the simulated figures of both papers, with our solvers and the bounds added.
 
@@ -33,5 +35,6 @@ def papers(
     # An option takes one value, so the names after the first arrive as arguments.
     names = [*(only or []), *(more or [])]
     labels = [] if methods is None else [label.strip() for label in methods.split(",")]
-    for path in draw_papers(output, names, methods=labels, trials=trials, workers=workers):
-        typer.echo(f"Drew {path}.", err=True)
+    with on_device(device):
+        for path in draw_papers(output, names, methods=labels, trials=trials, workers=workers):
+            typer.echo(f"Drew {path}.", err=True)

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from jaxdoa import recordings, simulation
+from jaxdoa.cli import places
 from jaxdoa.cli.printing import print_table
 from jaxdoa.core.errors import InputError
 from jaxdoa.recordings.wideband import wideband
@@ -29,6 +30,15 @@ _STUDY_COLUMNS = {
     "resolution_rate": ("resolved", ".1%"),
     "outlier_rate": ("outliers", ".1%"),
     "failure_rate": ("failed", ".1%"),
+    "count_rate": ("right count", ".1%"),
+    "miss_rate": ("missed", ".1%"),
+    "false_alarm_rate": ("false alarms", ".1%"),
+}
+# These columns are shown only if their score is a leading one.
+_SHOWN_WITH = {
+    "rmse_ramp_out": ("rmse_ramp_out", "bound_ramp_out"),
+    "count_rate": ("count_rate", "miss_rate"),
+    "false_alarm_rate": ("false_alarm_rate",),
 }
 _BOUND_COLUMNS = {
     "bound": ("bound °", "#.4g"),
@@ -48,6 +58,8 @@ def study(
     seed: Annotated[int | None, Option(metavar="N", help="In place of the scenario's.")] = None,
     picture: Annotated[Literal["png", "pdf", "svg"], Option(help="Its format.")] = "png",
     chunk_size: Annotated[int | None, Option(metavar="N", help="Trials at a time.")] = None,
+    device: places.Device = None,
+    scheduler: places.Scheduler = None,
 ) -> None:
     """Score methods on simulated trials, against their bound.
 
@@ -74,11 +86,19 @@ def study(
         _require_new(table, drawing)
 
     reader = partial(_read_noise, path.parent)
-    results = simulation.run_study(settings, output, recorded_noise=reader, chunk_size=chunk_size)
-    simulation.save_csv(results, table)
-    hidden = (
-        () if "rmse_ramp_out" in leading_scores(results) else ("rmse_ramp_out", "bound_ramp_out")
+    results = simulation.run_study(
+        settings,
+        output,
+        recorded_noise=reader,
+        chunk_size=chunk_size,
+        device=device,
+        scheduler=scheduler,
     )
+    simulation.save_csv(results, table)
+    leading = leading_scores(results)
+    hidden = [
+        name for score, names in _SHOWN_WITH.items() if score not in leading for name in names
+    ]
     typer.echo(f"{settings.title or path.stem}: {settings.trials} simulated trials a point")
     _print_results(results, {k: v for k, v in _STUDY_COLUMNS.items() if k not in hidden})
     how = "Read the finished study from" if is_finished else "Saved the study as"

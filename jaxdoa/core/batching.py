@@ -1,8 +1,9 @@
-"""Runs a function of one trial over a batch, in chunks that suit the device."""
+"""Runs a function of one trial over a batch, on every device, in chunks that suit them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import chain, pairwise
 from math import prod
 from typing import Any
 
@@ -10,38 +11,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxprs_in_params
 
+from jaxdoa.core import devices
 from jaxdoa.core.lanes import vmap_last
+from jaxdoa.core.windows import Window, aligned_empty, rows, window
 
 # XLA's CPU compiler unrolls shorter inner loops instead of vectorising them.
 LANES = 64
 # A trial whose largest matrix is above this keeps a CPU's vector units busy on its own.
 _LANE_ELEMENTS = 320
-_ACCELERATOR_CHUNK_ELEMENTS = 2**25
 _FEWEST_LANES = 12
 _CACHED_ELEMENTS = 2**16
 _BLOCK_BYTES = 2**25
 _MOST_BLOCK_TRIALS = 2048
-_ALIGNMENT_BYTES = 64
+_SHORT_BLOCK_TRIALS = 256
 _LARGEST_BLOCK_BYTES = 2**26
+_LARGEST_ACCELERATOR_BLOCK_BYTES = 2**29
+# An accelerator's memory holds this many of a block, or of a chunk's largest value.
+_ARRAYS_IN_MEMORY = 64
+_PROBE_TRIALS = 2**16
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Window:
-    """A batch that starts at `offset` in a flat buffer."""
-
-    flat: Array
-    offset: Array
-    shape: tuple[int, ...] = field(metadata={"static": True})
+def runs_in_lanes(count: int, elements: int) -> bool:
+    """Whether `map_trials` solves such a batch `LANES` at a time."""
+    return devices.is_on_cpu() and elements <= _LANE_ELEMENTS and count >= _FEWEST_LANES
 
 
-def _rows(trials: Array | Window, start: Array | int, count: int) -> Array:
-    if not isinstance(trials, Window):
-        return lax.dynamic_slice_in_dim(trials, start, count)
-    size = prod(trials.shape[1:])
-    rows = lax.dynamic_slice_in_dim(trials.flat, trials.offset + start * size, count * size)
-    return rows.reshape(count, *trials.shape[1:])
+def accelerator_block_bytes() -> int:
+    """How much data an accelerator is given at a time."""
+    return min(devices.memory_bytes() // _ARRAYS_IN_MEMORY, _LARGEST_ACCELERATOR_BLOCK_BYTES)
 
 
 def map_trials(
@@ -53,83 +52,137 @@ def map_trials(
     """`solve(prepare(trial))` for each trial along the first axis, in bounded memory.
 
     `prepare` reads the raw data and is always mapped with the batch first, as the data lie.
-    `elements` is the size of the largest matrix that `solve` works on for one trial.
+    `elements` is the size of the largest matrix that `solve` works on for one trial. Trials that
+    lie on a mesh of devices are shared among them.
     """
-    count, samples = trials.shape[0], prod(trials.shape[1:])
+    here = partial(_map_on_one_device, prepare, solve, elements)
+    mesh = jax.typeof(jax.tree.leaves(trials)[0]).sharding.mesh
+    if mesh.size <= 1 or mesh.manual_axes or trials.shape[0] % mesh.size:
+        return here(trials)
+
+    def on_share(share: Any) -> Any:
+        shape = (trials.shape[0] // mesh.size, *trials.shape[1:])
+        return here(replace(share, shape=shape) if isinstance(share, Window) else share)
+
+    return devices.on_each_device(on_share, mesh, False)(trials)
+
+
+def _map_on_one_device(
+    prepare: Callable[[Array], Any],
+    solve: Callable[[Any], Any],
+    elements: int,
+    trials: Array | Window,
+) -> Any:
+    room, samples = trials.shape[0], prod(trials.shape[1:])
+    count: Any = trials.span[1] if isinstance(trials, Window) else room
 
     def prepare_one(index: Array) -> Any:
-        return prepare(_rows(trials, index, 1)[0])
+        return prepare(rows(trials, index, 1)[0])
 
     def in_lanes(start: Array | int) -> Any:
-        size = min(count, LANES)
+        size = min(room, LANES)
         if size * samples <= _CACHED_ELEMENTS:
-            prepared = jax.vmap(prepare)(_rows(trials, start, size))
+            prepared = jax.vmap(prepare)(rows(trials, start, size))
         else:
-            prepared = lax.map(prepare_one, start + jnp.arange(size))
-        filled = (
-            jax.tree.map(lambda x: x[np.arange(LANES) % size], prepared)
-            if size < LANES
-            else prepared
-        )
-        solved = vmap_last(solve)(jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), filled))
-        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0)[:size], solved)
+            prepared = _map_each(lambda index: prepare_one(start + index), count, size)
+        filled = jax.tree.map(lambda x: jnp.moveaxis(_filled(x, count, LANES), 0, -1), prepared)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0)[:size], vmap_last(solve)(filled))
 
-    if jax.default_backend() != "cpu":
-        size = min(count, max(1, _ACCELERATOR_CHUNK_ELEMENTS // max(elements, samples)))
-        whole = jax.vmap(lambda trial: solve(prepare(trial)))
-        return _map_chunks(lambda start: whole(_rows(trials, start, size)), count, size)
-    if elements > _LANE_ELEMENTS or count < _FEWEST_LANES:
-        return lax.map(lambda index: solve(prepare_one(index)), jnp.arange(count))
-    return in_lanes(0) if count <= LANES else _map_chunks(in_lanes, count, LANES)
+    if runs_in_lanes(room, elements):
+        return in_lanes(0) if room <= LANES else _map_chunks(in_lanes, count, room, LANES)
+    if devices.is_on_cpu():
+        return _map_each(lambda index: solve(prepare_one(index)), count, room)
+    together = jax.vmap(jax.jit(lambda trial: solve(prepare(trial))))
+    chunks = -(-room // _most_together(together, rows(trials, 0, 1)))
+    size = -(-room // chunks)
+    return _map_chunks(
+        lambda start: together(_filled(rows(trials, start, size), count, size)), count, room, size
+    )
 
 
-def _map_chunks(chunk_from: Callable[[Array], Any], count: int, size: int) -> Any:
+def _filled(batch: Array, count: Array | int, size: int) -> Array:
+    """`size` rows, with real trials in place of any past `count`, which might never settle."""
+    if len(batch) < size:
+        return batch[np.arange(size) % jnp.clip(count, 1, len(batch))]
+    if isinstance(count, int):
+        return batch
+    is_real = (jnp.arange(size) < count).reshape(-1, *[1] * (batch.ndim - 1))
+    return jnp.where(is_real, batch, batch[:1])
+
+
+def _most_together(function: Callable[[Array], Any], example: Array) -> int:
+    """How many trials an accelerator has room for, judged by the largest value that they need."""
+
+    def sizes(jaxpr: Any) -> Iterator[int]:
+        for step in jaxpr.eqns:
+            yield from (v.aval.size * v.aval.dtype.itemsize for v in step.outvars)
+            for inner in jaxprs_in_params(step.params):
+                yield from sizes(inner)
+
+    # Beside so many trials, the values that they share do not count.
+    probe = jax.ShapeDtypeStruct((_PROBE_TRIALS, *example.shape[1:]), example.dtype)
+    largest = max(sizes(jax.make_jaxpr(function)(probe).jaxpr))
+    return max(1, devices.memory_bytes() // _ARRAYS_IN_MEMORY * _PROBE_TRIALS // largest)
+
+
+def _map_each(function: Callable[[Array], Any], count: Array | int, room: int) -> Any:
+    if isinstance(count, int):
+        return lax.map(function, jnp.arange(room))
+
+    def alone(index: Array) -> Any:
+        return jax.tree.map(lambda x: x[None], function(index))
+
+    return _map_chunks(alone, jnp.minimum(count, room), room, 1)
+
+
+def _map_chunks(
+    chunk_from: Callable[[Array], Any], count: Array | int, room: int, size: int
+) -> Any:
     """The last chunk overlaps the one before it, so that no padded copy of the data is made."""
     shapes = jax.eval_shape(chunk_from := jax.jit(jax.checkpoint(chunk_from)), jnp.int32(0))
 
     def fill(chunk: Array, results: Any) -> Any:
-        start = jnp.minimum(chunk * size, count - size).astype(jnp.int32)
+        start = jnp.minimum(chunk * size, jnp.maximum(count - size, 0)).astype(jnp.int32)
         place = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(place, results, chunk_from(start))
 
-    empty = jax.tree.map(lambda x: jnp.zeros((count, *x.shape[1:]), x.dtype), shapes)
+    empty = jax.tree.map(lambda x: jnp.zeros((room, *x.shape[1:]), x.dtype), shapes)
     return lax.fori_loop(0, -(-count // size), fill, empty)
 
 
-def map_blocks(function: Callable[[Any], Any], trials: np.ndarray) -> Any:
-    """`function` of a batch that lies on the host, sent to the device a block at a time.
+def map_blocks(function: Callable[[Window], Any], trials: Any) -> Any:
+    """`function` of a batch that lies on the host, sent to the devices a block at a time.
 
-    Memory is then bounded, and one compiled program serves any length.
+    Memory is then bounded, and on a CPU three compiled programs serve every length.
     """
-    count, trial_bytes = len(trials), trials[0].size * np.dtype(np.complex64).itemsize
-    room = min(_BLOCK_BYTES, _MOST_BLOCK_TRIALS * trial_bytes)
-    room = room if jax.default_backend() == "cpu" else 8 * _ACCELERATOR_CHUNK_ELEMENTS
-    size = max(1, room // trial_bytes // LANES) * LANES
-    size = min(size, max(1, max(room, _LARGEST_BLOCK_BYTES) // trial_bytes))
-    if count <= size:
-        return function(trials)
-    if size > LANES and count < 16 * size:
-        # The last block overlaps the one before, and the end ones are copied. Among few blocks,
-        # that waste is worth a program of its own. A call costs about as much as a few trials.
-        size = min(range(LANES, size + 1, LANES), key=lambda n: -(-count // n) * (n + 8) + n // 2)
-    results = None
-    for start in range(0, count, size):
-        first = min(start, count - size)
-        block = jax.tree.map(np.asarray, function(_window(trials, first, size)))
-        if start == 0:
-            results = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), block)
-        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(block), strict=True):
-            whole[first : first + size] = part
-    return jax.device_put(results)
+    trials, available = np.asarray(trials), len(devices.local_devices())
+    count, used = len(trials), available if len(trials) >= available else 1
+    room = _block_room(-(-count // used), trials[0].size * np.dtype(np.complex64).itemsize)
+
+    def start(first: int) -> tuple[list[range], Any]:
+        block = range(count)[first : first + used * room]
+        share = -(-len(block) // used)
+        parts = [block[k * share : (k + 1) * share] for k in range(used)]
+        return parts, function(window(trials, parts, room))
+
+    if used == 1 and count <= room:
+        return jax.device_put(jax.tree.map(lambda x: np.asarray(x)[:count], start(0)[1]))
+    results: Any = None
+    started: Any = chain(map(start, range(0, count, used * room)), [None])
+    # The next block is under way while this one is read.
+    for (parts, found), _ in pairwise(started):
+        leaves, structure = jax.tree.flatten(found)
+        results = results or [aligned_empty((count, *x.shape[1:]), x.dtype) for x in leaves]
+        for whole, block in zip(results, map(np.asarray, leaves), strict=True):
+            for k, part in enumerate(parts):
+                whole[part.start : part.stop] = block[k * room :][: len(part)]
+    return jax.tree.unflatten(structure, jax.device_put(results))
 
 
-def _window(trials: np.ndarray, first: int, count: int) -> np.ndarray | Window:
-    """JAX reads host memory in place only from an aligned address, so start a little early."""
-    if not trials.flags.c_contiguous:
-        return trials[first : first + count]
-    flat, slack = trials.reshape(-1), _ALIGNMENT_BYTES // trials.itemsize
-    start, length = first * trials[0].size, min(count * trials[0].size + slack, trials.size)
-    early = flat[start:].ctypes.data % _ALIGNMENT_BYTES // trials.itemsize
-    begin = min(max(start - early, 0), flat.size - length)
-    offset: Any = np.int32(start - begin)
-    return Window(flat[begin : begin + length], offset, (count, *trials.shape[1:]))  # type: ignore[arg-type]
+def _block_room(count: int, trial_bytes: int) -> int:
+    """One of a few sizes, since each is compiled. A CPU spends no time on the room left over."""
+    if not devices.is_on_cpu():
+        return min(1 << (count - 1).bit_length(), max(1, accelerator_block_bytes() // trial_bytes))
+    most = max(1, min(_BLOCK_BYTES // trial_bytes, _MOST_BLOCK_TRIALS) // LANES) * LANES
+    most = min(most, max(1, _LARGEST_BLOCK_BYTES // trial_bytes))
+    return min([most, *(n for n in (_FEWEST_LANES - 1, _SHORT_BLOCK_TRIALS) if n >= count)])

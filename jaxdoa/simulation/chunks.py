@@ -1,31 +1,34 @@
 """A chunk of trials: drawn once, given to every method, and reduced to sums.
 
 A chunk holds all that its run needs and shares nothing with the others, and sums add in any
-grouping, so chunks can run in any process.
+grouping, so chunks can run in any process. There, each device draws, solves and scores its share.
 """
 
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array, lax
 
-from jaxdoa.core.batching import LANES
+from jaxdoa.core import devices
+from jaxdoa.core.batching import LANES, accelerator_block_bytes, runs_in_lanes
 from jaxdoa.core.errors import InputError
 from jaxdoa.estimators.api import estimate
 from jaxdoa.simulation.functions import Estimator, run_function
 from jaxdoa.simulation.scenario import MAX_TRIAL_SAMPLES, Scenario
-from jaxdoa.simulation.scores import Answer, make_rules, score_chunk
+from jaxdoa.simulation.scores import Answer, Rules, answer_of, make_rules, score_chunk
 from jaxdoa.simulation.settings import errors_about
 from jaxdoa.simulation.tally import Tally, tally
-from jaxdoa.simulation.trials import Trials, draw_chunk, make_plan
+from jaxdoa.simulation.trials import Plan, Trials, Truth, draw_chunk, make_plan
 
 _CPU_CHUNK_SAMPLES = 2**20
-_ACCELERATOR_CHUNK_SAMPLES = 2**25
 # However few its samples, a trial has spectra, sums and scores.
 _LEAST_TRIAL_SAMPLES = 512
-_MOST_SENSORS_IN_LANES = 17
+
+_compiled: set[Any] = set()
 
 
 class Chunk(NamedTuple):
@@ -42,72 +45,96 @@ class Chunk(NamedTuple):
         return min(self.size, self.point.trials - self.start)
 
     def draw(self) -> Trials:
-        plan = make_plan(self.point, self.noise_law)
-        return draw_chunk(plan, self.start, self.size, self.point.num_snapshots)
+        """An equal share on each device, so perhaps a few more than `size`."""
+        plan, mesh = make_plan(self.point, self.noise_law), devices.by_trial().mesh
+        share, length = -(-self.size // mesh.size), self.point.num_snapshots
+        if mesh.size == 1:
+            return draw_chunk(plan, self.start, share, length)
+        with jax.enable_x64(False):
+            return _draw_shares(mesh, plan, self.start, share, length)
+
+
+class Sums(NamedTuple):
+    """What some trials gave."""
+
+    by_label: dict[str, Tally]
+    warnings: list[str]
+
+
+@partial(jax.jit, static_argnums=(0, 3, 4))
+def _draw_shares(mesh: Any, plan: Plan, start: Array, share: int, num_snapshots: int) -> Trials:
+    def draw(plan: Plan, start: Any) -> Trials:
+        first = start + share * lax.axis_index(devices.TRIALS)
+        return draw_chunk(plan, first, share, num_snapshots)
+
+    return devices.on_each_device(draw, mesh, True, True)(plan, start)
+
+
+@partial(jax.jit, static_argnums=0)
+def _score_shares(mesh: Any, answers: Answer, truth: Truth, rules: Rules) -> dict[str, Array]:
+    return devices.on_each_device(score_chunk, mesh, False, False, True)(answers, truth, rules)
 
 
 def choose_size(point: Scenario, wanted: int | None = None) -> int:
-    """The trials in each chunk of a point: `wanted`, or by default what suits the device."""
-    array = point.array.build()
+    """The trials in each chunk of a point: `wanted`, or by default what suits the devices."""
+    array, num_devices = point.array.build(), len(devices.local_devices())
     grid = int(16 * array.aperture) ** (2 if point.sources.elevations else 1)
     samples = max(len(array) * point.num_snapshots, grid, _LEAST_TRIAL_SAMPLES)
-    on_cpu = jax.default_backend() == "cpu"
-    room = _CPU_CHUNK_SAMPLES if on_cpu else _ACCELERATOR_CHUNK_SAMPLES
+    room = _CPU_CHUNK_SAMPLES
+    if not devices.is_on_cpu():
+        room = accelerator_block_bytes() // np.dtype(np.complex64).itemsize
     if wanted is not None:
-        limit = max(1, max(room, MAX_TRIAL_SAMPLES) // samples)
+        limit = max(1, max(room, MAX_TRIAL_SAMPLES) // samples) * num_devices
         if not isinstance(wanted, int) or not 1 <= wanted <= limit:
             raise InputError(f"The chunk size must be from 1 to {limit} trials, not {wanted!r}.")
         return min(wanted, point.trials)
+    each = -(-point.trials // num_devices)
     # Two chunks give the time an interval.
-    chunks = max(-(-point.trials // max(1, room // samples)), 2)
-    size = -(-point.trials // chunks)
-    in_lanes = len(array) <= _MOST_SENSORS_IN_LANES and size >= LANES // 2
-    return -(-size // LANES) * LANES if in_lanes else size
+    share = -(-each // max(-(-each // max(1, room // samples)), 2))
+    if runs_in_lanes(share, len(array) ** 2) and share >= LANES // 2:
+        share = -(-share // LANES) * LANES
+    return share * num_devices if share > 1 else min(num_devices, -(-point.trials // 2))
 
 
-def run_chunk(chunk: Chunk, estimators: Mapping[str, Estimator]) -> dict[str, Tally]:
-    """The sums of each method, by label."""
-    point, array = chunk.point, chunk.point.array.build()
+def run_chunk(chunk: Chunk, estimators: Mapping[str, Estimator]) -> Sums:
+    """The sums of each method. A trial's time is what one device spends on it."""
+    compile_chunk(chunk)
+    point, array, mesh = chunk.point, chunk.point.array.build(), devices.by_trial().mesh
     trials, rules = jax.block_until_ready(chunk.draw()), make_rules(point)
+    drawn = len(trials.snapshots)
+    score = score_chunk if mesh.size == 1 else partial(_score_shares, mesh)
 
     def scored(answers: Answer, seconds: Any) -> Tally:
         with jax.enable_x64(False):
-            terms = jax.device_get(score_chunk(answers, trials.truth, rules))
+            terms = jax.device_get(score(answers, trials.truth, rules))
         return tally({name: x[: chunk.count] for name, x in terms.items()} | {"seconds": seconds})
 
-    sums = {}
+    sums = Sums({}, [])
     for label in point.methods:
         began = time.perf_counter()
         found = jax.block_until_ready(estimate(trials.snapshots, array, **point.method_call(label)))
-        seconds = (time.perf_counter() - began) / chunk.size
-        steps = np.asarray(found.steps, np.float32)
-        up_std = np.nan * found.std if found.elevation_std is None else found.elevation_std
-        up = (found.elevations, up_std) if point.sources.elevations else ()
-        sums[label] = scored(Answer(found.angles, found.std, found.gains, steps, *up), [seconds])
+        seconds = (time.perf_counter() - began) * mesh.size / drawn
+        sums.by_label[label] = scored(answer_of(found, point), [seconds])
     for label, function in estimators.items():
         snapshots = np.asarray(trials.snapshots)[: chunk.count]
-        answers, each = run_function(label, function, snapshots, point)
-        padded = jax.tree.map(lambda x: np.resize(x, (chunk.size, *x.shape[1:])), answers)
-        sums[label] = scored(padded, each)
+        answers, each, error = run_function(function, snapshots, point)
+        padded = jax.tree.map(lambda x: np.resize(x, (drawn, *x.shape[1:])), answers)
+        sums.by_label[label] = scored(padded, each)
+        if error is not None:
+            sums.warnings.append(f"Trials of {label} count as failed: {error!r}")
     return sums
 
 
-def compile_chunks(chunks: list[Chunk]) -> None:
-    """Compile each method for each shape, so that errors come first and no time includes it."""
-    compiled = set()
-    for chunk in chunks:
-        point, array = chunk.point, chunk.point.array.build()
-        shape = (chunk.size, len(array), point.num_snapshots)
-        if point.noise.law == "recorded":
-            jax.eval_shape(
-                lambda law=chunk.noise_law, s=shape: law.sample(jax.random.key(0), s[1:])
-            )
-        for label in point.methods:
-            call = point.method_call(label)
-            static = {key: value for key, value in call.items() if not isinstance(value, float)}
-            if (program := (shape, array, repr(static), *call)) not in compiled:
-                compiled.add(program)
-                # Solvers stop at once on NaN.
-                nothing = jax.device_put(np.full(shape, np.nan, np.complex64))
-                with errors_about(f"methods.{label}"):
-                    jax.block_until_ready(estimate(nothing, array, **call))
+def compile_chunk(chunk: Chunk) -> None:
+    """Compile each method for this shape if this process has not, so that no time includes it."""
+    point, array = chunk.point, chunk.point.array.build()
+    setting = (chunk.size, point.num_snapshots, array, *devices.local_devices())
+    for label in point.methods:
+        call = point.method_call(label)
+        static = {key: value for key, value in call.items() if not isinstance(value, float)}
+        if (program := (*setting, repr(static), *call)) not in _compiled:
+            # Solvers stop at once on NaN.
+            nothing = np.nan * chunk.draw().snapshots
+            with errors_about(f"methods.{label}"):
+                jax.block_until_ready(estimate(nothing, array, **call))
+            _compiled.add(program)

@@ -1,7 +1,6 @@
 """Users' own estimators: plain functions of one trial, run outside JAX."""
 
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,9 +19,9 @@ An object with those attributes, such as an `Estimate`, serves as well as a dict
 
 
 def run_function(
-    label: str, function: Estimator, snapshots: Any, point: Scenario
-) -> tuple[Answer, np.ndarray]:
-    """The answer to each trial, NaN where the function failed, and the seconds that each took."""
+    function: Estimator, snapshots: Any, point: Scenario
+) -> tuple[Answer, np.ndarray, Exception | None]:
+    """Each trial's answer, NaN where the function failed, its seconds, and the first error."""
     count, array, num_sources = len(snapshots), point.array.build(), len(point.sources.angles)
     answers = Answer(
         np.full((count, num_sources), np.nan, np.float32),
@@ -41,9 +40,7 @@ def run_function(
         except Exception as error:
             seconds[index] = time.perf_counter() - began
             first_error = first_error or error
-    if first_error is not None:
-        warnings.warn(f"Trials of {label} count as failed: {first_error!r}", stacklevel=1)
-    return answers, seconds
+    return answers, seconds, first_error
 
 
 def _store(returned: Any, answers: Any, index: int, is_line: bool) -> None:

@@ -1,7 +1,9 @@
 """`run_study`: every method on the same trials, at every point of a scenario."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -12,15 +14,17 @@ import xarray as xr
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from jaxdoa.core.devices import Device, local_devices, on_device
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.workers import Map, open_workers
 from jaxdoa.simulation.bounds import study_bounds
 from jaxdoa.simulation.checkpoint import Checkpoint, open_checkpoint, other_study
-from jaxdoa.simulation.chunks import Chunk, choose_size, compile_chunks, run_chunk
+from jaxdoa.simulation.chunks import Chunk, Sums
 from jaxdoa.simulation.functions import Estimator, run_function
+from jaxdoa.simulation.jobs import cut_into_jobs, joined, prepare, run_job
 from jaxdoa.simulation.recorded import RecordedNoise
 from jaxdoa.simulation.results import FORMAT_VERSION, load_study, save_study, score_dataset
 from jaxdoa.simulation.scenario import Scenario, as_scenario
-from jaxdoa.simulation.tally import add
 from jaxdoa.simulation.trials import noise_laws
 
 _PROBE_TRIALS = 4
@@ -33,6 +37,8 @@ def run_study(
     estimators: Mapping[str, Estimator] | None = None,
     recorded_noise: Any = None,
     chunk_size: int | None = None,
+    device: Device = None,
+    scheduler: Any = None,
     progress: bool = True,
 ) -> xr.Dataset:
     """Score the scenario's methods, and your own, with the bound beside them.
@@ -46,54 +52,67 @@ def run_study(
         recorded_noise: For `law = "recorded"`: complex snapshots of shape (channels, length), or a
             function that reads them, given the scenario's `noise` table.
         chunk_size: Trials drawn at a time. It does not change the draws.
+        device: "cpu", "gpu" or "tpu" for every local one of that kind, or one `jax.Device`. A
+            missing one is an error. By default, every device of the kind that JAX prefers.
+        scheduler: A `distributed.Client`, or the address of a Dask scheduler, whose workers then
+            run the trials.
         progress: Whether to show a bar on standard error.
     """
     scenario = as_scenario(scenario)
     estimators = _checked_estimators(estimators or {}, scenario)
     output = None if output is None else _checked_output(Path(output))
     law_of = noise_laws(recorded_noise)
-    firsts = [
-        Chunk(point, law_of(point.noise), 0, choose_size(point, chunk_size))
-        for point in scenario.points()
-    ]
-    fingerprint = "" if output is None else _fingerprint(scenario, firsts, estimators)
-    if output is not None and output.exists():
-        results = load_study(output)
-        if results.attrs.get("fingerprint") != fingerprint:
-            raise other_study(output)
-        return results
+    firsts = [Chunk(point, law_of(point.noise), 0, _PROBE_TRIALS) for point in scenario.points()]
+    with open_workers(scheduler, device) as run:
+        fingerprint = "" if output is None else _fingerprint(scenario, firsts, estimators)
+        if output is not None and output.exists():
+            results = load_study(output)
+            if results.attrs.get("fingerprint") != fingerprint:
+                raise other_study(output)
+            return results
 
-    with open_checkpoint(output, fingerprint) as checkpoint, _progress_bar(progress) as bar:
-        task = bar.add_task("Compiling", total=len(firsts) * scenario.trials)
-        bounds = study_bounds(scenario)
-        compile_chunks(firsts)
-        done = sum(checkpoint.read(index)[0] for index in range(len(firsts)))
-        bar.reset(task, completed=done, description="Resumed" if done else "Trials")
-        for index, first in enumerate(firsts):
-            _finish_point(index, first, estimators, checkpoint, partial(bar.advance, task))
-        sums = [checkpoint.read(index)[1] for index in range(len(firsts))]
-        results = score_dataset(scenario, sums).assign(bounds.data_vars)
-        results.attrs |= bounds.attrs
-        if output is not None:
-            results.attrs["fingerprint"] = fingerprint
-            save_study(results, output)
+        with open_checkpoint(output, fingerprint) as checkpoint, _progress_bar(progress) as bar:
+            on_cluster = scheduler is not None
+            beginning = "Waiting for a worker to compile" if on_cluster else "Compiling"
+            bar.add_task(beginning, total=len(firsts) * scenario.trials)
+            # Both are mostly compiling, which leaves Python free for the other.
+            with ThreadPoolExecutor(1) as beside:
+                bounding = beside.submit(on_device(local_devices()[0])(study_bounds), scenario)
+                (sizes,) = run(partial(prepare, firsts), [chunk_size])
+            bounds = bounding.result()
+            sized = [first._replace(size=size) for first, size in zip(firsts, sizes, strict=True)]
+            _run_trials(run, on_cluster, sized, estimators, checkpoint, bar)
+            sums = [checkpoint.read(index)[1] for index in range(len(firsts))]
+            results = score_dataset(scenario, sums).assign(bounds.data_vars)
+            results.attrs |= bounds.attrs
+            if output is not None:
+                results.attrs["fingerprint"] = fingerprint
+                save_study(results, output)
     return results
 
 
-def _finish_point(
-    index: int,
-    first: Chunk,
+def _run_trials(
+    run: Map,
+    on_cluster: bool,
+    firsts: list[Chunk],
     estimators: Mapping[str, Estimator],
     checkpoint: Checkpoint,
-    advance: Callable[[int], None],
+    bar: Progress,
 ) -> None:
-    done, sums = checkpoint.read(index)
-    for start in range(done, first.point.trials, first.size):
-        chunk = first._replace(start=start)
-        new = run_chunk(chunk, estimators)
-        sums = {label: add(sums.get(label, {}), new[label]) for label in new}
-        checkpoint.write(index, start + chunk.count, sums)
-        advance(chunk.count)
+    """Sums are added in the trials' order wherever they ran, so one number says what is done."""
+    (task,), trials = bar.task_ids, firsts[0].point.trials
+    done = [checkpoint.read(index)[0] for index in range(len(firsts))]
+    bar.reset(task, completed=sum(done), description="Resumed" if any(done) else "Trials")
+    left = [range(start, trials, first.size) for start, first in zip(done, firsts, strict=True)]
+    jobs = partial(cut_into_jobs, left, on_cluster)
+    found = run(partial(run_job, firsts, estimators), jobs())
+    for (index, starts), new in zip(jobs(), found, strict=True):
+        before, sums = checkpoint.read(index)
+        after = min(starts[-1] + starts.step, trials)
+        checkpoint.write(index, after, joined(Sums(sums, []), new).by_label)
+        bar.advance(task, after - before)
+        for warning in new.warnings:
+            warnings.warn(warning, stacklevel=1)
 
 
 def _progress_bar(shown: bool) -> Progress:
@@ -117,10 +136,10 @@ def _fingerprint(
         if isinstance(law, RecordedNoise):
             digest.update(np.asarray(law.samples).tobytes())
     # A function is known by its answers: its code would not show a change in what it calls.
-    for label, function in estimators.items():
+    for function in estimators.values():
         for chunk in (firsts[0], firsts[-1]):
-            snapshots = np.asarray(chunk._replace(size=_PROBE_TRIALS).draw().snapshots)
-            answers, _ = run_function(label, function, snapshots, chunk.point)
+            snapshots = np.asarray(chunk.draw().snapshots)[:_PROBE_TRIALS]
+            answers = run_function(function, snapshots, chunk.point)[0]
             rounded = [np.round(part, 3).tolist() for part in answers if part is not None]
             digest.update(repr(rounded).encode())
     return digest.hexdigest()

@@ -1,19 +1,27 @@
 """Every trial is solved once and lands in its own row, however the batch is cut."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax import lax
 
-from jaxdoa.core import batching
+from jaxdoa.core import batching, devices
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-@pytest.mark.parametrize("elements", [6, 2**21])
+@pytest.fixture
+def small_accelerator(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(devices, "memory_bytes", lambda: 2**15)
+
+
+@pytest.mark.parametrize("elements", [6, 2**21, "on an accelerator"])
 @pytest.mark.parametrize("count", [1, 11, 12, 64, 65, 200])
-def test_map_trials_keeps_the_order(count, elements, backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+def test_map_trials_keeps_the_order(count, elements, request):
+    if elements == "on an accelerator":
+        request.getfixturevalue("small_accelerator")
     trials = np.arange(count * 6, dtype=np.float32).reshape(count, 2, 3)
 
     def run(trials):
@@ -24,29 +32,51 @@ def test_map_trials_keeps_the_order(count, elements, backend, monkeypatch):
     np.testing.assert_array_equal(sums, (trials + 1).sum(axis=(1, 2)))
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
-@given(count=st.integers(1, 5000), samples=st.sampled_from([1, 400, 2000, 10**5, 10**8]))
-def test_map_blocks_keeps_the_order_and_uses_one_shape(count, samples):
-    trials = np.broadcast_to(np.arange(count, dtype=np.int32)[:, None], (count, samples))
-    shapes = set()
+def ends_of_trials(elements):
+    """With a loop that ends only for a real trial, whose last value is above its first."""
 
-    def first_samples(block):
-        shapes.add(block.shape)
-        return {"first": block[:, 0]}
+    def solve(ends):
+        return ends + lax.while_loop(lambda _: ~(ends[1] > ends[0]), jnp.negative, 0.0)
 
-    found = batching.map_blocks(first_samples, trials)
-    np.testing.assert_array_equal(found["first"], np.arange(count))
-    assert len(shapes) == 1
+    return jax.jit(
+        lambda block: batching.map_trials(lambda x: x[np.array([0, -1])], solve, block, elements)
+    )
 
 
-@pytest.mark.parametrize("skipped", [0, 1, 7])
-def test_blocks_are_read_in_place_from_any_address(skipped):
-    values = np.arange(skipped + 150 * 9001, dtype=np.float32)
-    trials = values[skipped:].reshape(150, 9001)
-    found = batching.map_blocks(ends_of_trials, trials)
+@pytest.mark.parametrize(("samples", "elements"), [(3, 1), (1100, 1), (3, 10**4)])
+def test_three_programs_serve_every_length_from_any_address(samples, elements):
+    function = ends_of_trials(elements)
+
+    @settings(max_examples=40, deadline=None, derandomize=True, database=None)
+    @given(
+        count=st.integers(1, 70) | st.sampled_from([256, 257, 2048, 2049, 4200, 6144]),
+        skipped=st.integers(0, 16),
+        order=st.sampled_from("CF"),
+    )
+    def check(count, skipped, order):
+        values = np.arange(skipped + count * samples, dtype=np.float32)
+        trials = values[skipped:].reshape(count, samples, order=order)
+        np.testing.assert_array_equal(batching.map_blocks(function, trials), trials[:, [0, -1]])
+
+    check()
+    assert function._cache_size() == 3
+
+
+@pytest.mark.parametrize("count", [1, 3, 20, 100])
+def test_a_batch_larger_than_an_accelerator_goes_in_blocks(count, small_accelerator):
+    trials, sent = np.arange(count * 3.0).reshape(count, 3), []
+    function = ends_of_trials(1)
+    found = batching.map_blocks(lambda x: sent.append(x.flat.nbytes) or function(x), trials)
     np.testing.assert_array_equal(found, trials[:, [0, -1]])
+    assert max(sent) <= devices.memory_bytes() / 64
 
 
-@jax.jit
-def ends_of_trials(block):
-    return batching.map_trials(lambda trial: trial[::9000], lambda ends: ends, block, 1)
+def test_an_accelerators_chunk_is_sized_by_what_a_trial_needs(small_accelerator, monkeypatch):
+    monkeypatch.setattr(devices, "memory_bytes", lambda: 2**22)
+
+    def solve(row):
+        return jnp.sort(jnp.outer(row, row), axis=0)[1, 2]
+
+    run = jax.jit(lambda trials: batching.map_trials(lambda x: x, solve, trials, 1))
+    needed = run.lower(np.ones((5000, 32), np.float32)).compile().memory_analysis()
+    assert 8 * 32**2 * 4 < needed.temp_size_in_bytes < 2**22 / 8
