@@ -1,16 +1,21 @@
 """RMSE in degrees over many simulated trials, failed ones counted, beside the bound."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxdoa
+from benchmarks import peers
+from benchmarks.tasks import Rows, Settings, Task, Tier, at_least, at_most
 from benchmarks.workloads import BAD_SENSORS, MIXTURE, shipped, uniform_line
 from jaxdoa.simulation import Scenario, draw_trials, run_study
 
 _SELFCAL = {"method": "selfcal", "trusted": [0]}
 _ROBUST = {"method": "robust"}
+_NEAR = "share within 2°"
+_HEADLINE = "selfcal, sensor-errors, 5 dB"
 
 
 class Case(NamedTuple):
@@ -20,6 +25,8 @@ class Case(NamedTuple):
     score: str = "rmse"
     target: float | None = None
     target_over_bound: float | None = None
+    peer: str | None = None
+    """One whose score on the same draws is the target."""
 
 
 def cases() -> Iterator[Case]:
@@ -38,7 +45,7 @@ def cases() -> Iterator[Case]:
             f"impulsive-noise, {snr} dB", shipped("impulsive-noise", snr), _ROBUST, target=target
         )
     single = shipped("impulsive-noise", 5, num_snapshots=1)
-    yield Case("impulsive-noise, 1 snapshot", single, _ROBUST, "share within 2°", 0.65)
+    yield Case("impulsive-noise, 1 snapshot", single, _ROBUST, _NEAR, 0.65)
     gaussian = shipped("impulsive-noise", 0, noise={"law": "gaussian"})
     yield Case("that array in Gaussian noise, 0 dB", gaussian, _ROBUST, target_over_bound=1.05)
     cauchy = shipped("impulsive-noise", 0, noise={"law": "student-t", "dof": 1})
@@ -47,9 +54,8 @@ def cases() -> Iterator[Case]:
         "sensor-errors", 5, num_snapshots=200, **{f"noise__{k}": x for k, x in MIXTURE.items()}
     )
     calibrating = _ROBUST | {"calibrate": True, "trusted": [0]}
-    yield Case(
-        "sensor-errors in impulses, 200 snapshots", both, calibrating, "rmse_ramp_out", None, 1.15
-    )
+    name = "calibrating, sensor-errors in impulses, 200 snapshots"
+    yield Case(name, both, calibrating, "rmse_ramp_out", 0.273)
 
     for method in ("sbl", "ml", "root-music"):
         for name, snr in [("close-sources", 5), ("close-sources", 20), ("long-line", 0)]:
@@ -57,8 +63,12 @@ def cases() -> Iterator[Case]:
                 f"{name}, {snr} dB", shipped(name, snr), {"method": method}, "rmse", None, 1.1
             )
 
+    for method, peer in [("music", peers.MUSIC[1]), ("esprit", peers.ESPRIT[0])]:
+        for name in ("close-sources", "impulsive-noise", "long-line"):
+            yield Case(f"{name}, against doa-py", shipped(name), {"method": method}, peer=peer)
+
     irregular = {"positions": [0, 0.37, 1.1, 1.55, 2.2, 2.8, 3.21, 3.9, 4.6, 5.0, 5.75]}
-    others = {
+    others: dict[str, tuple] = {
         "7 sensors 0.4 apart": (7, 80, [65, 100], {"sensors": 7, "spacing": 0.4}),
         "11 irregular sensors": (11, 60, [35, 82, 131], irregular),
         "24 sensors 0.3 apart": (24, 100, [30, 85, 96, 140], {"sensors": 24, "spacing": 0.3}),
@@ -69,31 +79,55 @@ def cases() -> Iterator[Case]:
         yield Case(name, uniform_line(*sizes, array=array, noise=MIXTURE), _ROBUST)
 
 
-def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
+def tasks() -> Iterator[Task]:
+    """The cases without a target are for long runs."""
     for case in cases():
-        if only not in f"{case.call['method']} {case.name}":
-            continue
-        trials = 8000 if len(case.scenario.array.build()) <= 10 else 2000
-        changes = {"seed": seed, "trials": trials, "methods": {"it": case.call}}
-        measured, bound = _measure(case.scenario.replace(changes), case.score)
-        yield {
-            "method": case.call["method"] + (", calibrating" if "calibrate" in case.call else ""),
-            "case": case.name,
-            "score": case.score,
-            "trials": trials,
-            "measured": measured,
-            "bound": bound,
-            "target": case.target or (case.target_over_bound and case.target_over_bound * bound),
-        }
+        method = case.call["method"]
+        name = f"{method}, {case.name}" + ", ramp out" * (case.score == "rmse_ramp_out")
+        tier = Tier.DEFAULT if case.target or case.target_over_bound or case.peer else Tier.SLOW
+        # The methods that do not calibrate or weigh share their draws and bounds too.
+        family = method if method in ("selfcal", "robust") else "standard"
+        shares = f"{family}, {len(case.scenario.array.build())} x {case.scenario.num_snapshots}"
+        measure = partial(_measure, name, case)
+        yield Task(name, measure, Tier.QUICK if name == _HEADLINE else tier, shares)
 
 
-def _measure(scenario: Scenario, score: str) -> tuple[float, float | None]:
-    if score == "share within 2°":
-        snapshots, truth = draw_trials(scenario)
-        found = jaxdoa.estimate(snapshots, scenario.array.build(), **scenario.method_call("it"))
-        errors = np.abs(np.sort(found.angles) - np.sort(truth.angles))
-        return float((errors < 2).all(axis=1).mean()), None
-    results = run_study(scenario, progress=False)
-    bound = results.get(score.replace("rmse", "bound"))
-    finite = bound is not None and np.isfinite(bound.item())
-    return results[score].item(), bound.item() if finite else None
+def _measure(name: str, case: Case, settings: Settings) -> Rows:
+    trials = settings.scaled(8000 if len(case.scenario.array.build()) <= 10 else 2000)
+    changes = {"seed": settings.seed, "trials": trials, "methods": {"ours": case.call}}
+    scenario = case.scenario.replace(changes | ({"bound.model": "none"} if case.peer else {}))
+    row = {"name": name, "score": case.score, "trials": trials}
+    if case.score == _NEAR:
+        share = _share_near(scenario)
+        yield row | {"measured": share} | at_least(share, case.target)
+        return
+    results = run_study(scenario, estimators=_peer(case), progress=False)
+    score = {
+        label: x.item()
+        for label, x in zip(results.estimator.values, results[case.score], strict=True)
+    }
+    bounds = results.get(case.score.replace("rmse", "bound"))
+    bound = bounds.item() if bounds is not None and np.isfinite(bounds.item()) else None
+    target = case.target or score.get("peer")
+    if case.target_over_bound:
+        target = case.target_over_bound * bounds.item()
+    yield row | {"measured": score["ours"], "bound": bound} | at_most(score["ours"], target)
+
+
+def _share_near(scenario: Scenario) -> float:
+    snapshots, truth = draw_trials(scenario)
+    found = jaxdoa.estimate(snapshots, scenario.array.build(), **scenario.method_call("ours"))
+    errors = np.abs(np.sort(found.angles) - np.sort(truth.angles))
+    return float((errors < 2).all(axis=1).mean())
+
+
+def _peer(case: Case) -> dict[str, Any]:
+    """The case's peer as a study's estimator, if it has one and that is installed."""
+    if case.peer is None:
+        return {}
+    search = peers.Search.of(case.scenario.array.build(), len(case.scenario.sources.angles))
+    try:
+        peer = peers.NARROW_BAND[case.peer](search)
+    except ImportError:
+        return {}
+    return {"peer": lambda snapshots, *_: peer(snapshots[None])[0]}

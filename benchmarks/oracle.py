@@ -147,7 +147,7 @@ def selfcal_change(old: Iterate, new: Iterate) -> float:
 
 def robust_change(old: Iterate, new: Iterate) -> float:
     """The largest change of a Gamma distribution's rate over its shape."""
-    before, after = (np.r_[x.powers, x.noise, 1 / x.dof] for x in (old, new))
+    before, after = (np.r_[x.powers, x.noise, 1 / np.array(x.dof)] for x in (old, new))
     return float(np.abs(after - before).max())
 
 

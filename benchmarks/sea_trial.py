@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from benchmarks.tasks import Rows, Settings, Task, Tier
 from jaxdoa.recordings import open_array
 from jaxdoa.recordings.calibrating import calibrate
 from jaxdoa.recordings.gps import course_of, read_gps
@@ -29,14 +30,19 @@ _NO_DETECTION_DEGREES = 90
 _SAME_SOURCE_DEGREES = 3
 
 
-def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
-    names = [name for name in CASES if only in f"sea trial, {name}"]
-    trials = [measure(names, SEEDS * seed + k) for k in range(SEEDS * bool(names))]
+def tasks() -> Iterator[Task]:
+    yield Task("sea trial", _rows, Tier.SLOW, filters=True)
+
+
+def _rows(settings: Settings) -> Rows:
+    names = [name for name in CASES if settings.only in f"sea trial, {name}"]
+    seeds = settings.scaled(SEEDS) if names else 0
+    trials = [measure(names, SEEDS * settings.seed + k) for k in range(seeds)]
     for name in names:
         errors, false_tracks, true_tracks = zip(*(trial[name] for trial in trials), strict=True)
         yield {
-            "case": f"sea trial, {name}",
-            "seeds": SEEDS,
+            "name": f"sea trial, {name}",
+            "seeds": seeds,
             "frames": sum(map(len, errors)),
             "rmse": _rms(np.concatenate(errors)),
             "worst seed's rmse": max(map(_rms, errors)),
@@ -49,12 +55,20 @@ def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
 def measure(names: list[str], seed: int) -> dict[str, tuple[np.ndarray, int, int]]:
     """One trial, read back from its files."""
     trial = sea_trial.simulate_sea_trial(seed)
-    settings = {"speed": sea_trial.SPEED, "band": sea_trial.BAND, "frame": sea_trial.FRAME}
+    settings: dict[str, Any] = {
+        "speed": sea_trial.SPEED,
+        "band": sea_trial.BAND,
+        "frame": sea_trial.FRAME,
+    }
     settings["num_sources"] = 3
     with TemporaryDirectory() as folder:
         samples, geometry, gps = sea_trial.write_sea_trial(trial, folder)
         whole, positions = open_array(samples, geometry, start_time=sea_trial.START_TIME)
-        site = {"origin": sea_trial.ORIGIN, "heading": sea_trial.HEADING, "speed": sea_trial.SPEED}
+        site: dict[str, Any] = {
+            "origin": sea_trial.ORIGIN,
+            "heading": sea_trial.HEADING,
+            "speed": sea_trial.SPEED,
+        }
         course = course_of(read_gps(gps), whole, positions, **site)
         first, rest = whole.excerpt(0, CALIBRATING_SECONDS), whole.excerpt(CALIBRATING_SECONDS)
         calibration = calibrate(first, positions, course=course, **settings).calibration

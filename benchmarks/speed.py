@@ -1,193 +1,99 @@
-"""Time for a trial, snapshots in and angles out, beside a peer on the same draws."""
+"""Time for a trial, NumPy in and NumPy out, beside each peer on the same draws."""
 
-import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-import jaxdoa
-from benchmarks import peers
-from benchmarks.workloads import BAD_SENSORS, MIXTURE, shipped, uniform_line
-from jaxdoa.simulation import draw_trials
+from benchmarks.contests import Contest
+from benchmarks.peers import Peer
+from benchmarks.races import LEAST_LEAD, Race, races
+from benchmarks.tasks import QUIET, Row, Rows, Settings, Task
+from benchmarks.timing import peak_megabytes, take_turns, timed
 
-ROOT_MUSIC, SRP = "doa-py root-MUSIC", "pyroomacoustics SRP"
-_BATCH_SAMPLES = 2**24
-_MOST_TRIALS = 4096
-_ROUNDS = 5
-_PEER_SECONDS_A_ROUND = 0.3
-_SLOWEST_REPEATED_SECONDS = 10
+_PEER_SECONDS_A_ROUND = 0.1
+_ROUNDS_SCORED, _LONGEST_SCORED_SECONDS = 4, 1.0
 
 
-class Race(NamedTuple):
-    method: str
-    workload: str
-    scenario: Any
-    peer: str
-    target: float | None
-    """How many times as fast as the peer we aim to be."""
-    batched: bool = True
+class _Entry(NamedTuple):
+    """A peer that is ready to be timed."""
+
+    work: Callable[[], np.ndarray]
+    trials: int
+    answers: np.ndarray
 
 
-def races() -> Iterator[Race]:
-    named = {
-        name: shipped(name, 0 if name == "long-line" else 5)
-        for name in ("close-sources", "sensor-errors", "impulsive-noise", "long-line")
-    }
-
-    def race(method: str, name: str, peer: str, target: float | None, batched: bool = True) -> Race:
-        return Race(
-            method, name + ("" if batched else ", one call"), named[name], peer, target, batched
-        )
-
-    yield race("selfcal", "sensor-errors", ROOT_MUSIC, 5)
-    yield race("selfcal", "long-line", ROOT_MUSIC, 6)
-    yield race("robust", "impulsive-noise", SRP, 30)
-    yield race("selfcal", "sensor-errors", ROOT_MUSIC, 1 / 1.5, batched=False)
-    standard = {
-        "music": ("doa-py MUSIC", 20, 30, 60),
-        "root-music": (ROOT_MUSIC, 20, 15, 25),
-        "esprit": ("doa-py ESPRIT", 12, 10, 30),
-    }
-    for method, (peer, *targets) in standard.items():
-        for name, target in zip(
-            ("close-sources", "impulsive-noise", "long-line"), targets, strict=True
-        ):
-            yield race(method, name, peer, target)
-    sizes = [(6, 100, [70]), (16, 64, [50, 80, 125]), (24, 40, [75, 95]), (96, 500, [30, 88, 140])]
-    for sensors, length, angles in sizes:
-        size = f"{sensors} x {length}"
-        yield Race(
-            "selfcal",
-            size,
-            uniform_line(sensors, length, angles, errors=BAD_SENSORS),
-            ROOT_MUSIC,
-            4,
-        )
-        yield Race("robust", size, uniform_line(sensors, length, angles, noise=MIXTURE), SRP, 4)
-        for method, (peer, *_) in standard.items():
-            yield Race(method, size, uniform_line(sensors, length, angles), peer, 4)
-    for method in ("selfcal", "selfcal-grid"):
-        yield race(method, "sensor-errors", "as printed, paper 1", None)
-    yield race("robust", "impulsive-noise", "as printed, paper 2", None)
+def tasks() -> Iterator[Task]:
+    return (Task(race.name, partial(_measure, race), race.tier) for race in races())
 
 
-def run(only: str, seed: int) -> Iterator[dict[str, Any]]:
-    for race in races():
-        if only in f"{race.method} {race.workload} {race.peer}":
-            yield _run_race(race, seed)
-    if only in "crb":
-        yield _race_bound()
-    if only in "wide-band music":
-        yield _race_wide_band(seed)
+def _measure(race: Race, settings: Settings) -> Rows:
+    contest = race.contest(settings)
+    ours = partial(contest.solve, contest.data)
+    (first_call, answers), megabytes = timed(ours), peak_megabytes()
+    floor = {"work": contest.work()._asdict()} if race.is_batched else {}
+    entries, missing = {}, []
+    for name, build in contest.peers.items():
+        try:
+            entries[name] = _enter(build(), contest)
+        except ImportError:
+            missing.append(name)
+    yield QUIET
+    times = take_turns({"": ours} | {name: entry.work for name, entry in entries.items()}, settings)
+    micros = 1e6 * times[""] / len(contest.data)
+
+    scores = {}
+    for name, entry in entries.items():
+        if contest.truth is None:
+            np.testing.assert_allclose(answers[: len(entry.answers)], entry.answers, rtol=1e-6)
+        scores[name] = {
+            "µs": 1e6 * times[name] / entry.trials,
+            "trials scored": len(entry.answers),
+            "RMSE": contest.rmse(entry.answers),
+            "our RMSE": contest.rmse(answers[: len(entry.answers)]),
+        }
+    row = {"name": race.name, "µs": micros, "RMSE": contest.rmse(answers)}
+    row |= _against(race, micros, scores, next(iter(contest.peers), None))
+    row |= {"first call, s": first_call, "peak MB": megabytes}
+    if settings.device != "cpu":
+        row |= {"target": None, "holds": None}
+    details = {"trials": len(contest.data), "peers": scores, "not installed": missing}
+    yield row | floor | {"details": details}
 
 
-def _seconds(work: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    jax.block_until_ready(work())
-    return time.perf_counter() - began
+def _enter(peer: Peer, contest: Contest) -> _Entry:
+    """Find how many trials fill a round, and solve enough of them to score."""
+
+    def doubles(count: int) -> np.ndarray:
+        return contest.data[:count].astype(np.promote_types(contest.data.dtype, float))
+
+    count = 1
+    took, answers = timed(partial(peer, doubles(count)))
+    while took < _PEER_SECONDS_A_ROUND / 2 and count < len(contest.data):
+        count = min(2 * count, len(contest.data))
+        took, answers = timed(partial(peer, doubles(count)))
+    if took < _LONGEST_SCORED_SECONDS / _ROUNDS_SCORED:
+        answers = peer(doubles(_ROUNDS_SCORED * count))
+    return _Entry(partial(peer, doubles(count)), count, answers)
 
 
-def _rmse(angles: Any, truth: Any) -> float:
-    """A source that was not found counts as a guess of broadside."""
-    found = np.sort(np.nan_to_num(np.asarray(angles), nan=90.0))
-    return float(np.sqrt(np.mean((found - np.sort(truth)[: len(found)]) ** 2)))
-
-
-def _run_race(race: Race, seed: int) -> dict[str, Any]:
-    """The two take turns, and each one's median round counts. The data start in NumPy for both."""
-    scenario, array = race.scenario.replace({"seed": seed}), race.scenario.array.build()
-    most = 64 if race.method.endswith("-grid") else _MOST_TRIALS if race.batched else 500
-    count = min(most, _BATCH_SAMPLES // (len(array) * scenario.num_snapshots))
-    snapshots, truth = jax.tree.map(np.array, draw_trials(scenario, count))
-    sources = len(scenario.sources.angles)
-    options = {"trusted": scenario.errors.trusted} if race.method == "selfcal" else {}
-
-    def solve(data: np.ndarray) -> np.ndarray:
-        return np.asarray(jaxdoa.estimate(data, array, race.method, sources, **options).angles)
-
-    def ours() -> Any:
-        return solve(snapshots) if race.batched else [solve(trial) for trial in snapshots]
-
-    first_call = _seconds(ours)
-    try:
-        peer = peers.build(race.peer, array, sources)
-    except ImportError:
-        return _row(
-            race, _seconds(ours) / count, None, first_call, _rmse(ours(), truth.angles), None
-        )
-    doubles = snapshots.astype(complex)
-    once = _seconds(lambda: peer(doubles[0]))
-    share = int(np.clip(_PEER_SECONDS_A_ROUND / once, 1, count // _ROUNDS))
-    answers, our_times, their_times = [], [], []
-    rounds = _ROUNDS if once < _SLOWEST_REPEATED_SECONDS else 1
-    for part in np.split(doubles[: share * rounds], rounds):
-        our_times.append(_seconds(ours) / count)
-        their_times.append(_seconds(lambda part=part: answers.extend(map(peer, part))) / share)
-    errors = _rmse(ours()[: len(answers)], truth.angles), _rmse(answers, truth.angles)
-    return _row(race, np.median(our_times), np.median(their_times), first_call, *errors)
-
-
-def _race_bound() -> dict[str, Any]:
-    scenario = shipped("close-sources", 5)
-    array, angles = scenario.array.build(), np.array(scenario.sources.angles)
-    powers = 10 ** np.linspace(-1, 2, 10_000)
-
-    def ours() -> Any:
-        covariances = powers[:, None, None] * np.eye(len(angles))
-        return jaxdoa.crb(array, angles, covariances, 1.0, scenario.num_snapshots).std
-
-    def theirs() -> Any:
-        offsets = array.offsets
-        return [peers.closed_form_bound(offsets, angles, p, scenario.num_snapshots) for p in powers]
-
-    first_call = _seconds(ours)
-    np.testing.assert_allclose(ours(), theirs(), rtol=1e-6)
-    times = np.median([(_seconds(ours), _seconds(theirs)) for _ in range(_ROUNDS)], axis=0)
-    race = Race("crb", "close-sources, 10,000 levels", scenario, "closed form in a NumPy loop", 1)
-    return _row(race, *times / len(powers), first_call, None, None)
-
-
-def _race_wide_band(seed: int) -> dict[str, Any]:
-    """One broadband source at 5 dB on a ring of 8 microphones: 56 bins of 100 frames."""
-    rng, count, bins = np.random.default_rng(seed), 40, np.arange(4, 60)
-    array, frequencies = jaxdoa.SensorArray.ring(8, 0.1), bins * 16000 / 256
-    truth = rng.uniform(10, 350, (count, 1))
-    leads = array.positions @ np.stack(
-        [np.cos(np.deg2rad(truth.T[0])), np.sin(np.deg2rad(truth.T[0]))]
-    )
-    response = np.exp(2j * np.pi * frequencies[:, None] * leads.T[:, None] / 343)
-    draws = rng.standard_normal((count, len(bins), 9, 100, 2)) @ [1, 1j]
-    doubles = 10**0.25 * response[..., None] * draws[:, :, :1] + draws[:, :, 1:]
-    snapshots = doubles.astype(np.complex64)
-
-    def ours() -> Any:
-        return jaxdoa.estimate_wideband(snapshots, array, frequencies, 343, "music", 1).angles
-
-    first_call, error = _seconds(ours), _rmse(ours(), truth)
-    race = Race("wide-band music", "ring of 8, 56 bins", None, "pyroomacoustics NormMUSIC", 5)
-    try:
-        peer = peers.normalised_music(array.positions, bins)
-    except ImportError:
-        return _row(race, _seconds(ours) / count, None, first_call, error, None)
-    spectra = np.zeros((count, 8, 129, 100), complex)
-    spectra[:, :, bins] = doubles.swapaxes(1, 2)
-    rounds = [(_seconds(ours), _seconds(lambda: list(map(peer, spectra)))) for _ in range(_ROUNDS)]
-    errors = error, _rmse(list(map(peer, spectra)), truth)
-    return _row(race, *np.median(rounds, axis=0) / count, first_call, *errors)
-
-
-def _row(race: Race, ours: Any, theirs: Any, first_call: float, *errors: Any) -> dict[str, Any]:
+def _against(race: Race, micros: float, scores: dict[str, Row], first: str | None) -> Row:
+    """The target is a ratio to the first peer, and a batch must also lead the fastest."""
+    if first not in scores:
+        return {"peer": first and f"{first} (not installed)", "target": race.target}
+    fastest = min(scores, key=lambda name: scores[name]["µs"])
+    ratio, least = scores[first]["µs"] / micros, scores[fastest]["µs"] / micros
+    leads = least >= LEAST_LEAD or not race.is_batched
     return {
-        "method": race.method,
-        "workload": race.workload,
-        "µs": float(1e6 * ours),
-        "RMSE": errors[0],
-        "peer": race.peer if theirs else f"{race.peer} (not installed)",
-        "peer µs": theirs and float(1e6 * theirs),
-        "peer RMSE": errors[1],
-        "times as fast": theirs and float(theirs / ours),
+        "RMSE": scores[first]["our RMSE"],
+        "peer": first,
+        "peer µs": scores[first]["µs"],
+        "peer RMSE": scores[first]["RMSE"],
+        "trials scored": scores[first]["trials scored"],
+        "times as fast": ratio,
         "target": race.target,
-        "first call, s": first_call,
+        "fastest peer": None if fastest == first else fastest,
+        "times the fastest": least,
+        "holds": None if race.target is None else ratio >= race.target and leads,
     }
