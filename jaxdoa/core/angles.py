@@ -4,18 +4,24 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jaxtyping import Float
 
 LINE_CONVENTION = "degrees from the array's axis, 0 to 180; 90 is broadside"
 AZIMUTH_CONVENTION = "degrees of azimuth, anticlockwise from +x, 0 to 360; elevation is above x-y"
 
 
-def unit_vectors(azimuths: Array, elevations: Array) -> Float[Array, "3 ..."]:
-    """Vectors that point at these directions, given in radians."""
-    azimuths, elevations = jnp.broadcast_arrays(azimuths, elevations)
-    flat = jnp.cos(elevations)
-    return jnp.stack([flat * jnp.cos(azimuths), flat * jnp.sin(azimuths), jnp.sin(elevations)])
+def unit_vectors(azimuths: Any, elevations: Any, xp: Any = jnp) -> Float[Any, "3 ..."]:
+    """Vectors that point at these directions, given in radians. `xp=np` keeps them on the host."""
+    azimuths, elevations = xp.broadcast_arrays(azimuths, elevations)
+    flat = xp.cos(elevations)
+    return xp.stack([flat * xp.cos(azimuths), flat * xp.sin(azimuths), xp.sin(elevations)])
+
+
+def angles_of(vectors: Float[Any, "3 ..."], xp: Any = jnp) -> tuple[Any, Any]:
+    """Their azimuths and elevations, in degrees."""
+    east, north, up = vectors
+    azimuths = xp.rad2deg(xp.arctan2(north, east)) % 360
+    return azimuths, xp.rad2deg(xp.arctan2(up, xp.hypot(east, north)))
 
 
 def compass_bearing(azimuths: Any) -> Any:

@@ -20,6 +20,8 @@ MAX_SENSORS = 4096
 # Positions are surveyed and typed with rounding: these are the departures still counted as none.
 _OFF_LINE_SHARE_OF_APERTURE = 1e-3
 _OFF_LATTICE_WAVELENGTHS = 1e-3
+# An array thinner than this, in wavelengths, cannot tell its two sides apart.
+_FLAT = 0.05
 
 
 def plane_wave_phases(places: Float[Array, "n *d"], vectors: Float[Array, "*d z"]) -> Array:
@@ -110,6 +112,13 @@ class SensorArray:
         """Whether the sensors span a horizontal plane, which cannot tell above from below."""
         axes = self.principal_axes
         return len(axes) == 2 and bool(np.abs(axes[:, 2]).max() < 2 * _OFF_LINE_SHARE_OF_APERTURE)
+
+    @cached_property
+    def sensed_axes(self) -> Float[np.ndarray, "dimensions 3"]:
+        """As `principal_axes`, without one along which the array is too thin to sense a phase."""
+        axes = self.axis[None] if self.is_line else self.principal_axes
+        is_flat = np.ptp(self.coordinates @ axes[-1]) < _FLAT * min(1, self.aperture)
+        return axes[:2] if is_flat else axes
 
     @property
     def convention(self) -> str:

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxdoa.core.charts import Circle, Line, Plane, Sphere
+from jaxdoa.core.ambiguity import Symmetry, grating_lobes, normal_to
+from jaxdoa.core.angles import unit_vectors
+from jaxdoa.core.charts import Chart, Circle, Line, Plane, Sphere
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Manifold
@@ -19,8 +21,6 @@ _FEWEST_SENSORS_TO_MERGE = 18
 # With two coordinates a grid is this much coarser along each, and Newton's method does the rest.
 _COARSENING = 3
 _WIDEST_STEP = 0.1
-# An array thinner than this, in wavelengths, is treated as flat.
-_FLAT = 0.05
 
 
 class Search(NamedTuple):
@@ -33,7 +33,7 @@ class Search(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    chart: type[Manifold]
+    chart: type[Chart]
     places: np.ndarray
     frame: Any
     grid: np.ndarray
@@ -87,6 +87,7 @@ def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
         wraps=layout.wraps,
         is_uniform=array.is_uniform,
         is_symmetric=array.is_symmetric,
+        symmetry=jax.tree.map(lambda x: np.array(x, real), _symmetry(array, search)),
     )
     with jax.ensure_compile_time_eval():
         manifold = jax.device_put(manifold)
@@ -109,9 +110,7 @@ def _lay_out(array: SensorArray, search: Search) -> _Layout:
     centred = array.coordinates - array.coordinates.mean(axis=0)
     frame = np.linalg.svd(centred * [1, 1, not search.slowness], full_matrices=False)[2]
     frame[2] *= np.sign(next(x for x in frame[2, [2, 0, 1]] if abs(x) > 1e-3))
-    is_flat = len(array.principal_axes) == 2 or np.ptp(centred @ frame[2]) < _FLAT * min(
-        1, array.aperture
-    )
+    is_flat = len(array.sensed_axes) == 2
     return _plane(array, frame, step) if is_flat or search.slowness else _sphere(array, step)
 
 
@@ -137,7 +136,7 @@ def _circle(array: SensorArray, search: Search) -> _Layout:
         azimuths = np.deg2rad(search.grid)
         _checked_size(len(azimuths), array)
     elevation = np.deg2rad(float(search.elevation))
-    vectors = _unit_vectors(azimuths, np.full_like(azimuths, elevation))
+    vectors = unit_vectors(azimuths, elevation, np)
     return _Layout(Circle, array.coordinates, elevation, azimuths, vectors, 2 * np.pi, wraps)
 
 
@@ -155,15 +154,21 @@ def _sphere(array: SensorArray, step: float) -> _Layout:
     size = _checked_size(4 * np.pi / step**2, array)
     turns = np.arange(size) + 0.5
     points = np.stack([np.pi * (1 + 5**0.5) * turns % (2 * np.pi), np.arcsin(1 - 2 * turns / size)])
-    vectors = _unit_vectors(*points)
+    vectors = unit_vectors(points[0], points[1], np)
     neighbours = _neighbours(vectors, step)
     return _Layout(Sphere, array.coordinates, 0.0, points, vectors, 2 * np.pi, False, neighbours)
 
 
-def _unit_vectors(azimuths: np.ndarray, elevations: np.ndarray) -> np.ndarray:
-    """In float64, which JAX may have off."""
-    flat = np.cos(elevations) * np.exp(1j * azimuths)
-    return np.stack([flat.real, flat.imag, np.sin(elevations)])
+def _symmetry(array: SensorArray, search: Search) -> Symmetry | float | None:
+    """None where no direction is ambiguous, so that no estimate pays for asking."""
+    axes = np.eye(3)[:2] if search.slowness else array.sensed_axes
+    lobes = grating_lobes(array.coordinates @ axes.T)
+    if array.is_line:
+        return np.abs(lobes).min(initial=1e6)
+    is_flat, is_searched = len(axes) == 2, search.elevation is True
+    has_mirror = is_flat and not search.slowness and (is_searched or not array.is_level)
+    shifts = np.vstack([np.zeros((int(has_mirror), 3)), lobes @ axes])
+    return Symmetry(shifts, normal_to(axes)) if len(shifts) else None
 
 
 def _neighbours(points: np.ndarray, step: float) -> np.ndarray:

@@ -28,12 +28,12 @@ class Status(IntEnum):
 _ADVICE = {
     Status.OK: "The method ran to its end.",
     Status.UNMODELLED: (
-        "The data hold more than the sources asked for, such as weaker or coherent arrivals. "
-        "The strongest are reported; raise num_sources to see more."
+        "The model does not explain the data. They may hold more sources than were reported, or "
+        "the array may be described wrongly: see the doubts, and call jaxdoa.diagnose."
     ),
     Status.ALIASED: (
         "The sensors are half a wavelength or more apart, and another direction fits as well. "
-        "The one nearest broadside is reported. A lower frequency would tell them apart."
+        "A lower frequency, a wider band or a sector would tell them apart."
     ),
     Status.MAX_STEPS: (
         "The solver had not settled at its last step. Ask for fewer sources, or, in Python, "
@@ -45,6 +45,44 @@ _ADVICE = {
     Status.FAILED: "The arithmetic broke down. Try fewer sources, or dtype='complex128'.",
     Status.NO_SIGNAL: "Fewer than two channels hold anything but zeros. Check the recording.",
     Status.NOT_FINITE: "The data hold NaN or infinity. Remove or fill those samples.",
+}
+
+
+class Doubt(IntFlag):
+    """Why a bearing may mislead. `estimate` sets the first six, and `diagnose` adds causes."""
+
+    MIRRORED = 1
+    ALIASED = 2
+    COMMON = 4
+    FAINT = 8
+    MISFIT = 16
+    LARGE_ERRORS = 32
+    SCALE = 64
+    ORDER = 128
+
+    @property
+    def advice(self) -> str:
+        """What each of these doubts means, and what to do about it."""
+        return " ".join(_DOUBT_ADVICE[doubt] for doubt in self)
+
+
+_DOUBT_ADVICE = {
+    Doubt.MIRRORED: "A flat array cannot tell its two sides apart, so a mirror image fits as well.",
+    Doubt.ALIASED: _ADVICE[Status.ALIASED],
+    Doubt.COMMON: (
+        "A signal reaches all channels at once. It may be hum or crosstalk in the wiring, or "
+        "copies of one channel, as well as a source at broadside."
+    ),
+    Doubt.FAINT: "No source stands out of the noise, so the bearings may be chance.",
+    Doubt.MISFIT: (
+        "The data hold more than the sources reported, such as weaker or coherent arrivals."
+    ),
+    Doubt.LARGE_ERRORS: (
+        "The sensors' responses are too far apart to be ordinary errors, so the bearings cannot "
+        "be trusted. Check the speed, the positions and the channels' order, or calibrate."
+    ),
+    Doubt.SCALE: "The data fit another speed or spacing much better. Check both, and their units.",
+    Doubt.ORDER: "The data fit another order of the channels much better. Check the wiring.",
 }
 
 
@@ -99,6 +137,8 @@ class Estimate(NamedTuple):
     steps: Int[Array, "..."]
     status: Int[Array, "..."]
     """`Status` codes."""
+    doubts: Int[Array, "..."]
+    """`Doubt` bits."""
     dof: Float[Array, "..."] | None = None
     """Degrees of freedom of the Student-t noise. Infinite if `auto` finds the noise Gaussian."""
     waveforms: Complex[Array, "... sources snapshots"] | None = None

@@ -165,10 +165,11 @@ def checked_search(
     grid = int(grid) if is_integer(grid) else tuple(angles.tolist())
     if sector is None and isinstance(grid, tuple) and grid[-1] - grid[0] < 0.9 * most:
         sector = grid[0], grid[-1]
-    return Search(grid, elevation, _checked_sector(sector, array), bool(slowness))
+    return Search(grid, elevation, checked_sector(sector, array), bool(slowness))
 
 
-def _checked_sector(sector: Any, array: SensorArray) -> tuple[float, float] | None:
+def checked_sector(sector: Any, array: SensorArray) -> tuple[float, float] | None:
+    """Its first and last angle, of which the last is the larger."""
     if sector is None:
         return None
     ends = _rectangular(sector, "sector")

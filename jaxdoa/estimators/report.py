@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex
 
-from jaxdoa.core.charts import Line
 from jaxdoa.core.geometry import plane_wave_phases
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal, gram, hermitian, phasor, squared
 from jaxdoa.core.peaks import ranks
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
+from jaxdoa.estimators.doubts import with_doubts
 
 _PROBED_SNAPSHOTS = 4
 _DEAD_POWER_RATIO = 0.06
@@ -52,9 +52,9 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     directions = manifold.in_sight(fit.directions)
     angles, elevations = manifold.to_degrees(directions)
     ramp_variance = jnp.asarray(fit.ramp_variance, real)
-    variances = fit.variances + ramp_variance[..., None]
     fit = fit._replace(valid=fit.valid & manifold.in_sector(directions))
-    status = _status(fit, angles, _has_alias(directions, variances, manifold), trial)
+    fit, doubts = with_doubts(fit, trial, manifold)
+    variances, status = fit.variances + ramp_variance[..., None], _status(fit, angles, trial)
     valid = fit.valid & (status < Status.FAILED) & jnp.isfinite(angles)
     std, elevation_std = manifold.std_in_degrees(directions, variances)
     rank = ranks(jnp.where(valid, fit.powers, -jnp.inf))
@@ -102,6 +102,7 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
         ramp_std=if_solved(jnp.sqrt(ramp_variance.sum())),
         steps=jnp.asarray(fit.steps, jnp.int32),
         status=status,
+        doubts=jnp.where(status < Status.FAILED, doubts, 0),
         dof=if_given(fit.dof),
         waveforms=None if fit.waveforms is None else by_source(fit.waveforms * to_origin),
         weights=if_given(fit.weights),
@@ -117,23 +118,9 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     )
 
 
-def _has_alias(directions: Array, variances: Array, manifold: Manifold) -> Array | bool:
-    """At half-wave spacing only endfire has one, so the estimate's error counts too."""
-    if not isinstance(manifold, Line):
-        return False
-    reach = jnp.minimum(3 * jnp.sqrt(variances), manifold.beamwidth / 2) + 1e-6
-    aliases = directions + jnp.array([[-1], [1]]) * jnp.minimum(manifold.period, 1e6)
-    sought: Array | bool = True
-    if manifold.sector is not None:
-        angles = manifold.to_degrees(aliases.clip(-1, 1))[0]
-        sought = (angles >= manifold.sector[0]) & (angles <= manifold.sector[1])
-    return ((jnp.abs(aliases) < 1 + reach) & sought).any(axis=0)
-
-
-def _status(fit: Fit, angles: Array, has_alias: Array | bool, trial: Trial) -> Array:
+def _status(fit: Fit, angles: Array, trial: Trial) -> Array:
     levels = trial.levels
     conditions = {
-        Status.ALIASED: jnp.any(has_alias & fit.valid),
         Status.MISSING_SOURCES: ~jnp.all(fit.valid) & fit.expects_all,
         Status.FAILED: (fit.valid & ~jnp.isfinite(angles + fit.powers)).any(),
         Status.NO_SIGNAL: (levels > 0).sum() < 2,
@@ -150,7 +137,7 @@ def _faults(gains: Array, noise: Array, trial: Trial) -> Array:
     dead = _exceeded_by_most(response / _DEAD_POWER_RATIO, response)
     # A level can also be low in the null of a standing wave, or by chance in a few snapshots.
     silent = _SILENT_POWER_RATIO * min(1, trial.num_snapshots / 10) ** 2
-    dead |= _exceeded_by_most(levels / silent, levels)
+    dead |= _exceeded_by_most(levels / silent, levels) | (levels == 0)
     inverted = ~dead & (gains.real < _INVERTED_COSINE * jnp.sqrt(response))
     # A channel that is merely louder is not noisy, so noise is referred to a gain of 1.
     noise = noise / jnp.maximum(response, 1)

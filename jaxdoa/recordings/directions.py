@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxdoa.core.angles import unit_vectors
 from jaxdoa.core.geometry import SensorArray
 
 # A small array's beam is wide, but its sources are still told apart by much less.
@@ -23,7 +24,7 @@ def vectors_toward(
 ) -> Float[np.ndarray, "... 3"]:
     """The part of each unit vector that the array can sense: along its line, or in its plane."""
     around, up = np.deg2rad(np.broadcast_arrays(azimuths, elevations), dtype=float)
-    units = np.stack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)], -1)
+    units = np.moveaxis(unit_vectors(around, up, np), 0, -1)
     return units @ array.principal_axes.T @ array.principal_axes
 
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from jaxtyping import Bool, Complex, Float
 
+from jaxdoa.core.charts import Plane
 from jaxdoa.core.loop import fixed_point, iterate
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.peaks import highest_peaks, ranks, vertices
@@ -61,7 +62,12 @@ def polish(form: Form, manifold: Manifold, starts: Directions) -> Minima:
     zeros = jnp.zeros(starts.shape[-1], starts.dtype)
     limit = zeros + _LONGEST_STEP * starts.ndim * manifold.beamwidth
     start = (Minima(starts, zeros), jnp.zeros_like(starts), limit)
-    return iterate(step, start, tolerance=_LAST_STEP, max_steps=_MAX_STEPS).state[0]
+    minima = iterate(step, start, tolerance=_LAST_STEP, max_steps=_MAX_STEPS).state[0]
+    if not isinstance(manifold, Plane):
+        return minima
+    # Beyond the horizon a source's grating lobe is as deep as the source. On it, it is not.
+    steering = manifold.steering(manifold.in_sight(minima.directions))
+    return minima._replace(values=(steering.conj() * form(steering)).real.sum(axis=0))
 
 
 def following(form: Form, manifold: Manifold, minima: Directions) -> Directions:

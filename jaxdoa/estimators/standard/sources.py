@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Complex, Float
 
+from jaxdoa.core.charts import blind_variance
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, squared
 from jaxdoa.core.peaks import line_spectrum
@@ -81,7 +82,7 @@ def score_and_fisher(
 
 def bound_of(fisher: Float[Array, "p p"], manifold: Manifold) -> Float[Array, "p p"]:
     """The Cramér-Rao bound, which for an absent source is no wider than all directions."""
-    floor = _damping(fisher) * jnp.abs(diagonal(fisher)) + 1 / _blind_variance(manifold)
+    floor = _damping(fisher) * jnp.abs(diagonal(fisher)) + 1 / blind_variance(manifold)
     return invert(add_diagonal(fisher, floor))[0]
 
 
@@ -121,17 +122,12 @@ def describe(
     variances = (diagonal(bound) + (bound @ score) ** 2).reshape(directions.shape)
     return Fit(
         directions=directions,
-        variances=variances + doubt * _blind_variance(manifold),
+        variances=variances + doubt * blind_variance(manifold),
         powers=powers,
         noise=jnp.full(size, noise),
         spectrum=line_spectrum(directions, powers, manifold) if spectrum is None else spectrum,
         valid=valid & (spare > 0),
     )
-
-
-def _blind_variance(manifold: Manifold) -> float:
-    """Of a cosine, or of an angle in radians, about which nothing is known."""
-    return 1 / 3 if manifold.is_linear else jnp.pi**2 / 3
 
 
 def _damping(matrix: Array) -> float:
