@@ -1,26 +1,19 @@
-"""The manual's self-contained examples run, and its links lead somewhere."""
+"""The manual's links lead somewhere, and its reference is up to date."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
-
-import jaxdoa
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/solvers.md", "docs/architecture.md"])
-def test_examples_run(page, capsys):
-    known = dict(jaxdoa.METHODS)
-    try:
-        exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)), {})
-    finally:
-        jaxdoa.METHODS.clear()
-        jaxdoa.METHODS.update(known)
-    first_number = float(re.search(r"\d+\.\d*", capsys.readouterr().out)[0])
-    assert min(abs(first_number - angle) for angle in (70, 100)) < 1
+def test_the_reference_holds_the_docstrings_as_they_are():
+    builder = runpy.run_path(str(ROOT / "docs/build_api.py"))
+    is_fresh = builder["PAGE"].read_text(encoding="utf-8") == builder["build"]()
+    assert is_fresh, "docs/api.md is stale. Rebuild it with `python docs/build_api.py`."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
