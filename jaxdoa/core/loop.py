@@ -28,7 +28,7 @@ def iterate(
     start: State,
     *,
     tolerance: float | Array,
-    max_steps: int,
+    max_steps: int | Array,
     steps_taken: int | Array = 0,
     record: Callable[[State], Any] | None = None,
 ) -> Run[State]:
@@ -74,6 +74,18 @@ def _follow_data(step: Callable[..., Any], values: Any, tangents: Any) -> tuple[
 
     first = linear_step(*tangents)
     return values[0], lax.fori_loop(0, _DERIVATIVE_STEPS, relax, first)
+
+
+def when(condition: Array, function: Callable[[State], State], state: State) -> State:
+    """`function(state)` if `condition`, else `state`.
+
+    A loop of one step or none: a batch in which no trial needs it skips it, unlike a `cond`.
+    """
+
+    def once(carried: tuple[Array, State]) -> tuple[Array, State]:
+        return jnp.bool_(False), function(carried[1])
+
+    return lax.while_loop(lambda carried: carried[0], once, (condition, state))[1]
 
 
 def choose(condition: Array, if_true: State, if_false: State) -> State:

@@ -24,17 +24,17 @@ from jaxdoa.estimators.table import find_method
 def estimate(
     snapshots: Any,
     array: SensorArray,
-    method: str = "selfcal",
+    method: str = "auto",
     num_sources: int | None = None,
     **options: Any,
 ) -> Estimate:
-    """Find the directions of `num_sources` sources, and the state of the sensors.
+    """Find the sources, their directions, and the state of the sensors.
 
     Args:
         snapshots: Complex, of shape (..., sensors, snapshots). Leading axes are a batch.
         array: The sensors' positions, in the order of the channels.
         method: A name from `jaxdoa.METHODS`.
-        num_sources: How many sources to report.
+        num_sources: How many sources to report. `auto` counts them if this is None.
         options: The method's own keywords, such as `trusted=[0]`, and any of these:
         sector: The first and last angle at which to report sources. Azimuths run anticlockwise.
             For `music` and `ml`, `num_sources` must count the sources outside it too.
@@ -53,7 +53,7 @@ def estimate_from_covariance(
     covariance: Any,
     array: SensorArray,
     num_snapshots: int,
-    method: str = "selfcal",
+    method: str = "auto",
     num_sources: int | None = None,
     **options: Any,
 ) -> Estimate:
@@ -69,7 +69,7 @@ class _Program(NamedTuple):
     """All that is compiled in."""
 
     method: Method
-    num_sources: int
+    num_sources: int | None
     options: tuple[tuple[str, Any], ...]
     covariance_length: int | None
     """The number of snapshots, if the data are covariances."""
@@ -145,7 +145,7 @@ def _estimate(
         found = report(fit, trial, manifold, method.spectrum_is_power)
         return with_speeds(found) if program.slowness else found
 
-    width = max(count, sensors // 32) if method.is_thin else sensors
+    width = max(count or 0, sensors // 32) if method.is_thin else sensors
     elements = max(sensors * max(width, columns * method.needs_snapshots), manifold.num_points // 8)
     # A GPU would otherwise multiply float32 with a 10-bit mantissa.
     with jax.default_matmul_precision("highest"):

@@ -15,7 +15,7 @@ from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import Pooling, floor_of, reestimate_noise
 from jaxdoa.estimators.refine import Reading
 from jaxdoa.estimators.scene import Scene
-from jaxdoa.estimators.scoring import gradient, posterior
+from jaxdoa.estimators.scoring import gradient, moments, posterior
 from jaxdoa.estimators.stages import solve_in_stages
 
 
@@ -38,11 +38,7 @@ class GaussianData:
         """The sources' posterior moments, and from them the gradient and the next noise levels."""
         whitening = lax.rsqrt(noise.levels)
         q = posterior(whitening[:, None] * scene.response(self.manifold))
-        b, scatter = q.response, rescale(self.covariance, whitening)
-        y_x = scatter @ q.filter
-        x_x = adjoint(q.filter) @ y_x
-        r_x = y_x - b @ x_x
-        r_r = diagonal(scatter) - ((y_x + r_x) * b.conj()).real.sum(axis=1)
+        x_x, r_x, leftover, r_r = moments(q, rescale(self.covariance, whitening))
 
         slopes = self.manifold.phase_slopes(scene.directions)
         # Fitting a sensor's gain uses up one of its snapshots.
@@ -52,10 +48,10 @@ class GaussianData:
         levels = jnp.maximum(levels, self.floor)
         misfit = r_r.sum() + diagonal(x_x).sum()
         return Reading(
-            slope=gradient(b, r_x - q.filter, diagonal(x_x + q.covariance), slopes),
+            slope=gradient(q.response, r_x - q.filter, diagonal(x_x + q.covariance), slopes),
             posterior=q,
             whitening=whitening,
-            leftover=scatter - r_x @ adjoint(b) - b @ adjoint(y_x),
+            leftover=leftover,
             log_likelihood=-jnp.log(noise.levels).sum() - q.log_det - misfit,
             noise=GaussianNoise(levels),
             change=(jnp.log(levels / noise.levels) ** 2).mean(),

@@ -72,7 +72,7 @@ def _pairs(b: Array) -> Float[Array, "zz n"]:
     return pack(adjoint(b)[:, None] * b.T).reshape(-1, len(b))
 
 
-def _mean(samples: Float[Array, "n l"]) -> Float[Array, ""]:
+def mean_of(samples: Float[Array, "n l"]) -> Float[Array, ""]:
     """XLA sums along rows far faster than over a whole matrix."""
     return lax.optimization_barrier(samples.mean(axis=1)).mean()
 
@@ -129,21 +129,20 @@ class ImpulsiveData:
         slopes = self.manifold.phase_slopes(scene.directions)
 
         # An M-estimator's curvature is the mean slope of its influence function, weight x residual.
-        mean_weight, mean_log_weight = _mean(weights), _mean(jnp.log(weights))
+        mean_weight, mean_log_weight = mean_of(weights), mean_of(jnp.log(weights))
         drops = weights**2 * errors / (half + self.group)
-        curvature = mean_weight - _mean(drops)
+        curvature = mean_weight - mean_of(drops)
         q = posterior(b * jnp.sqrt(curvature))
         leverage = q.leverage.mean()
         # q(x) was fitted to the old weights. Take out the part of the pull that refitting would.
         pull -= jnp.sqrt(curvature) * q.filter @ (adjoint(b) @ pull - add_diagonal(moments, -1.0))
         # Fitting the sources flattens that slope, most where it is steep.
-        steepness = _mean((weights - drops) ** 2 + drops**2 / self.group) / curvature**2
+        steepness = mean_of((weights - drops) ** 2 + drops**2 / self.group) / curvature**2
         kept = 1 - jnp.minimum(leverage * steepness, (1 + leverage) / 2)
-        variance = _mean(drops) * (half + self.group) * (1 - leverage) / kept**2
+        variance = mean_of(drops) * (half + self.group) * (1 - leverage) / kept**2
 
-        tail_score = student.tail_score(noise.dof, mean_weight, mean_log_weight, self.group)
-        scale_scores = (weights * energy).mean(axis=1) - 1
-        log_step, dof = self._step_noise(noise, tail_score, scale_scores, leverage)
+        weighed = noise._replace(weights=weights)
+        log_step, dof = step_noise(weighed, energy, mean_weight, mean_log_weight, leverage)
         levels = jnp.maximum(noise.levels * jnp.exp(log_step), self.floor)
         log_density = (
             student.log_density(noise.dof, mean_log_weight, self.group) * size / self.group
@@ -160,21 +159,28 @@ class ImpulsiveData:
             corrections=_corrections(q, mean_squares, variance / curvature),
         )
 
-    def _step_noise(
-        self, noise: StudentNoise, tail_score: Array, scale_scores: Array, leverage: Array
-    ) -> tuple[Array, Array]:
-        """A scoring step on the tail index and the common log-scale, which trade off, together."""
-        (_, size, length), half = self.snapshots.shape, noise.dof / 2
-        on_tail, on_scale, mixed = student.information(noise.dof, self.group)
-        tail, tail_score = 1 / half, -tail_score * half**2
-        on_tail, mixed = on_tail * half**4, -mixed * half**2
-        common = self.group * scale_scores.mean() / jnp.maximum(1 - leverage, 0.25)
-        prior = _TAIL_PRIOR_PRECISION * self.group / (size * length)
-        pull = tail_score - mixed / on_scale * common + prior * (_TAIL_PRIOR_MEAN - tail)
-        step = jnp.clip(pull / (on_tail - mixed**2 / on_scale + prior), -0.5, 0.5)
-        new_tail = jnp.clip(tail + step, *_TAIL_RANGE)
 
-        pooling, total = SCALE_POOLING / length, half + self.group
-        own = jnp.log1p(scale_scores) - pooling * jnp.log(noise.levels)
-        own = (own - own.mean()) / ((total - 1) / (total + 1) + pooling)
-        return jnp.clip((common - mixed * (new_tail - tail)) / on_scale + own, -2, 2), 2 / new_tail
+def step_noise(
+    noise: StudentNoise, energy: Array, mean_weight: Array, mean_log_weight: Array, leverage: Array
+) -> tuple[Array, Array]:
+    """A scoring step on the tail index and the common log-scale, which trade off, together.
+
+    `noise` holds the weights for this `energy`. Returns the step in each log-scale, and the new ν.
+    """
+    (size, length), half = energy.shape, noise.dof / 2
+    group = size // len(noise.weights)
+    tail_score = student.tail_score(noise.dof, mean_weight, mean_log_weight, group)
+    scale_scores = (noise.weights * energy).mean(axis=1) - 1
+    on_tail, on_scale, mixed = student.information(noise.dof, group)
+    tail, tail_score = 1 / half, -tail_score * half**2
+    on_tail, mixed = on_tail * half**4, -mixed * half**2
+    common = group * scale_scores.mean() / jnp.maximum(1 - leverage, 0.25)
+    prior = _TAIL_PRIOR_PRECISION * group / (size * length)
+    pull = tail_score - mixed / on_scale * common + prior * (_TAIL_PRIOR_MEAN - tail)
+    step = jnp.clip(pull / (on_tail - mixed**2 / on_scale + prior), -0.5, 0.5)
+    new_tail = jnp.clip(tail + step, *_TAIL_RANGE)
+
+    pooling, total = SCALE_POOLING / length, half + group
+    own = jnp.log1p(scale_scores) - pooling * jnp.log(noise.levels)
+    own = (own - own.mean()) / ((total - 1) / (total + 1) + pooling)
+    return jnp.clip((common - mixed * (new_tail - tail)) / on_scale + own, -2, 2), 2 / new_tail

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, solve
 from jaxdoa.estimators import ramp
-from jaxdoa.estimators.scene import Scene, phase_votes, prior_precisions, settle
+from jaxdoa.estimators.scene import BROAD, Scene, Spreads, phase_votes, prior_precisions, settle
 
 # The longest step in each part of a scene: beamwidths, then logs, logs and radians.
 _LIMITS = (0.25, 1.5, 0.7, 0.7)
@@ -44,6 +44,8 @@ class Move(NamedTuple):
     """Of the directions, with the ramp held."""
     shares: Float[Array, " n"]
     """How far the data, not the prior, set each gain: 0 to 1."""
+    on_gains: Float[Array, "2 n"]
+    """The information on each log-amplitude and phase, were all else known."""
     reliability: Float[Array, " n"]
     """The weight of each phase in the ramp: low where it is uncertain beside the phases' spread."""
 
@@ -59,6 +61,7 @@ def at_rest(scene: Scene, plan: Plan) -> Move:
         one,
         ones,
         jnp.full_like(scene.phases, plan.calibrate),
+        jnp.ones_like(scene.phases, shape=(2, len(scene.phases))),
         jnp.ones_like(scene.phases),
     )
 
@@ -70,16 +73,17 @@ def newton_step(
     manifold: Manifold,
     plan: Plan,
     held: Array | bool = False,
+    learnt: Spreads | None = None,
 ) -> Move:
     """`slope` and `fisher` are the gradient and information of one snapshot at `last.scene`.
 
-    If `held`, the gains stay as they are.
+    If `held`, the gains stay as they are. Their prior is broad, unless one has been `learnt`.
     """
     scene, fisher = last.scene, plan.length * fisher
     size, zeros = len(scene.phases), Scene(*map(jnp.zeros_like, scene))
     free = ~(ramp.is_trusted(plan.trusted, size) | held)
-    precisions = [jnp.where(free, x, _PINNED) for x in prior_precisions(scene, last.reliability)]
-    prior = _flatten(Scene(*zeros[:2], *precisions), plan)
+    precisions = prior_precisions(scene, last.reliability, learnt or BROAD)
+    prior = _flatten(Scene(*zeros[:2], *(jnp.where(free, x, _PINNED) for x in precisions)), plan)
     total = plan.length * _flatten(slope, plan) - prior * _flatten(scene, plan)
 
     damping = _fill(scene, _DAMPING, manifold.beamwidth**-2, plan)
@@ -90,24 +94,39 @@ def newton_step(
     step, variances = solved[0], (solved[1:] * readouts).sum(axis=1).reshape(scene.directions.shape)
     decrement = (step * total).sum()
 
-    # The real curvature can be far above the expected one. A gradient that turns back shows it.
-    overshot = (total * last.step).sum() < -0.3 * last.rate * last.decrement
-    rate = jnp.where(overshot, last.rate / 2, jnp.minimum(1.25 * last.rate, 1))
+    rate = next_rate((total * last.step).sum(), last.rate, last.decrement)
     limit = _fill(scene, _LIMITS, manifold.beamwidth, plan)
     step = jnp.clip(rate * step, -limit, limit)
     scene = _unflatten(_flatten(scene, plan) + step, scene, plan)
+    move = last._replace(
+        scene=scene, step=step, rate=rate, decrement=decrement, variances=variances
+    )
     if not plan.calibrate:
-        return Move(scene, step, rate, decrement, variances, last.shares, last.reliability)
-    on_phases = diagonal(fisher)[-size:]
-    shares = jnp.where(free, on_phases / (on_phases + 2), 1)
-    votes = phase_votes(scene, last.reliability)
+        return move
+    on_gains = diagonal(fisher)[-2 * size :].reshape(2, size)
+    shares = jnp.where(free, on_gains[1] / (on_gains[1] + 2), 1)
+    # A prior that has been learnt already shrinks the uncertain phases.
+    reliability = last.reliability if learnt else _reliability(scene, on_gains[1], last.reliability)
+    scene = settle(scene, manifold, plan.trusted, reliability, learnt or BROAD)
+    return move._replace(scene=scene, shares=shares, on_gains=on_gains, reliability=reliability)
+
+
+def next_rate(turned: Array, last_rate: Array, last_decrement: Array) -> Array:
+    """The share of the next step to take. `turned` is the gradient along the last step.
+
+    The real curvature can be far above the expected one. A gradient that turns back shows it.
+    """
+    overshot = turned < -0.3 * last_rate * last_decrement
+    return jnp.where(overshot, last_rate / 2, jnp.minimum(1.25 * last_rate, 1))
+
+
+def _reliability(scene: Scene, on_phases: Array, last: Array) -> Array:
+    votes = phase_votes(scene, last)
     # A geometric mean, so that an uncertain phase cannot raise its own weight by being far off.
     squares = ramp.wrapped(scene.phases) ** 2 + 1 / (1 + jnp.abs(on_phases))
     spread = jnp.exp((votes * jnp.log(squares)).sum() / votes.sum())
     reliability = on_phases / (1 + on_phases * _SPREAD_MARGIN * spread)
-    reliability /= reliability.max()
-    scene = settle(scene, manifold, plan.trusted, reliability)
-    return Move(scene, step, rate, decrement, variances, shares, reliability)
+    return reliability / reliability.max()
 
 
 def _flatten(scene: Scene, plan: Plan) -> Array:
@@ -131,7 +150,7 @@ def _readouts(move: Move, manifold: Manifold, plan: Plan, parameters: int) -> Ar
     rows = jnp.eye(scene.directions.size, parameters, dtype=scene.phases.dtype)
     if not plan.calibrate:
         return rows
-    offsets = ramp.ramp_offsets(manifold, scene.directions)
-    slope = ramp.fit_ramp(offsets, phase_votes(scene, move.reliability), plan.trusted).slope
+    votes = phase_votes(scene, move.reliability)
+    slope = ramp.fit_ramp(scene.ramp_offsets(manifold), votes, plan.trusted).slope
     slope = jnp.repeat(jnp.atleast_2d(slope), len(scene.log_powers), axis=0)
     return jnp.concatenate([rows[:, : -len(scene.phases)], slope], axis=1)

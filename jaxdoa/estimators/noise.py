@@ -34,3 +34,19 @@ def reestimate_noise(
         return jnp.full_like(noise, residual.sum() / freedom.sum())
     common = response * geometric_mean(noise / response)
     return (residual + _PRIOR_SNAPSHOTS * common) / (freedom + _PRIOR_SNAPSHOTS)
+
+
+def learn_pooling(levels: Array, freedom: Array) -> Array:
+    """The weight, in snapshots, of a prior that explains how these measured `levels` scatter."""
+    scatter = 1 / (freedom + 0.01) + 0.6 / (freedom + 0.01) ** 2
+    weights, logs = 1 / (scatter + 1), jnp.log(levels)
+    squares = (logs - (weights * logs).sum() / weights.sum()) ** 2 * len(logs) / (len(logs) - 1)
+    spread = (weights * (squares - scatter)).sum() / weights.sum()
+    return 1 / jnp.clip(spread, 1e-4, 1 / _PRIOR_SNAPSHOTS)
+
+
+def pool_levels(noise: Array, residual: Array, freedom: Array, pooling: Array) -> Array:
+    """As `reestimate_noise`, for a prior of any weight, about the level that suits it best."""
+    residual, weights = jnp.maximum(residual, 0), 1 / (noise * (freedom + pooling))
+    common = (weights * residual).sum() / (weights * freedom).sum()
+    return (residual + pooling * common) / (freedom + pooling)

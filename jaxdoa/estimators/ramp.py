@@ -52,12 +52,6 @@ def is_trusted(trusted: tuple[int, ...], size: int) -> np.ndarray:
     return np.isin(np.arange(size), trusted)
 
 
-def ramp_offsets(manifold: Manifold, directions: Directions) -> Float[Array, "*coordinates n"]:
-    """The x of the ramp. Zeros if no ramp moves all these sources alike, so the data settle it."""
-    offsets = manifold.phase_slopes(directions)[..., 0] / (2 * jnp.pi)
-    return offsets if manifold.is_linear or directions.shape[-1] == 1 else jnp.zeros_like(offsets)
-
-
 def fit_ramp(offsets: Array, weights: Array, trusted: tuple[int, ...]) -> Ramp:
     """The fit passes through one trusted sensor. If there are more, the rest only break ties."""
     mask = is_trusted(trusted, len(weights)).astype(weights.dtype)
@@ -118,13 +112,23 @@ def _cost_of_phases(cosines: Float[Array, "k n"], trusted: np.ndarray) -> Float[
     return costs + 10 * (squares * trusted).sum(axis=1) if trusted.sum() > 1 else costs
 
 
+def spread_of(errors: Array, offsets: Array, weights: Array, learnt: Array | None = None) -> Array:
+    """The variance of one more sensor's error, given the fitted `errors` or a `learnt` variance."""
+    # The ramp and the common phase take degrees of freedom; two more give Student's variance.
+    freedom = jnp.maximum(jnp.minimum(3 * weights, 1).sum() - offsets.ndim - 1, 2.5)
+    total = (weights * errors**2).sum(axis=-1) if learnt is None else learnt * freedom
+    return total / (freedom - 2)
+
+
 def ramp_variance(
-    phases: Array, offsets: Array, weights: Array, trusted: tuple[int, ...]
+    phases: Array,
+    offsets: Array,
+    weights: Array,
+    trusted: tuple[int, ...],
+    learnt: Array | None = None,
 ) -> Float[Array, "*coordinates"]:
-    """The variance of δ, with the spread of the phase errors taken from the fitted ones."""
+    """The variance of δ. See `spread_of` for that of the phase errors."""
     if len(trusted) > offsets.ndim == 1:
         return jnp.zeros((), phases.dtype)
     slope = fit_ramp(offsets, weights, trusted).slope * ~is_trusted(trusted, len(phases))
-    # The ramp and the common phase take degrees of freedom; two more give Student's variance.
-    freedom = jnp.maximum(jnp.minimum(3 * weights, 1).sum() - offsets.ndim - 3, 0.5)
-    return (weights * phases**2).sum() / freedom * (slope**2 / (weights + 1e-6)).sum(axis=-1)
+    return spread_of(phases, offsets, weights, learnt) * (slope**2 / (weights + 1e-6)).sum(axis=-1)

@@ -5,19 +5,29 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.estimators import ramp
 
-# Broad on purpose: the prior is there to settle what the data cannot, not to shrink what they can.
-_PHASE_STD = 1.0
 # Log-amplitudes follow Student's t, so that a dead channel costs little more than a weak one.
-_AMPLITUDE_SCALE = 0.2
 _AMPLITUDE_DOF = 4.0
 # About 10 dB down.
 _FAINT_LOG_AMPLITUDE = -1.2
+# The log-power of a slot that holds no source. Nothing then depends on it, and no step moves it.
+VACANT = -60.0
+
+
+class Spreads(NamedTuple):
+    """The scales of the priors on the sensors' log-amplitudes and phases."""
+
+    amplitude: Array | float
+    phase: Array | float
+
+
+# On purpose: this prior is there to settle what the data cannot, not to shrink what they can.
+BROAD = Spreads(0.2, 1.0)
 
 
 class Scene(NamedTuple):
@@ -32,6 +42,16 @@ class Scene(NamedTuple):
     def gains(self) -> Complex[Array, " n"]:
         return jnp.exp(self.log_amplitudes) * phasor(self.phases)
 
+    @property
+    def present(self) -> Bool[Array, " z"]:
+        """Which slots hold a source. They come first."""
+        return self.log_powers > VACANT / 2
+
+    def ramp_offsets(self, manifold: Manifold) -> Float[Array, "*coordinates n"]:
+        """The x of the ramp. Zeros if no ramp moves all the sources alike, so data settle it."""
+        offsets = manifold.phase_slopes(self.directions[..., :1])[..., 0] / (2 * jnp.pi)
+        return offsets if manifold.is_linear else offsets * (self.present.sum() == 1)
+
     def response(self, manifold: Manifold) -> Complex[Array, "n z"]:
         """diag(g) A diag(√p): what the sensors put out for sources of unit variance."""
         phases = self.phases[:, None] + manifold.phases(self.directions)
@@ -45,33 +65,37 @@ def phase_votes(scene: Scene, reliability: Array | float = 1.0) -> Float[Array, 
 
 
 def prior_precisions(
-    scene: Scene, reliability: Array | float = 1.0
+    scene: Scene, reliability: Array | float = 1.0, spreads: Spreads = BROAD
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """The Gaussians on log-amplitudes and phases that touch the prior at this scene."""
-    spread = _AMPLITUDE_DOF * _AMPLITUDE_SCALE**2 + scene.log_amplitudes**2
-    return (_AMPLITUDE_DOF + 1) / spread, phase_votes(scene, reliability) / _PHASE_STD**2
+    spread = _AMPLITUDE_DOF * spreads.amplitude**2 + scene.log_amplitudes**2
+    return (_AMPLITUDE_DOF + 1) / spread, phase_votes(scene, reliability) / spreads.phase**2
 
 
 def log_prior(scene: Scene) -> Float[Array, ""]:
     """Up to a constant, chosen to make it 0 for perfect sensors."""
-    amplitudes = jnp.log1p((scene.log_amplitudes / _AMPLITUDE_SCALE) ** 2 / _AMPLITUDE_DOF)
-    phases = jnp.minimum(scene.phases**2, ramp.OUTLYING_PHASE**2) / _PHASE_STD**2
+    amplitudes = jnp.log1p((scene.log_amplitudes / BROAD.amplitude) ** 2 / _AMPLITUDE_DOF)
+    phases = jnp.minimum(scene.phases**2, ramp.OUTLYING_PHASE**2) / BROAD.phase**2
     return -((_AMPLITUDE_DOF + 1) * amplitudes + phases).sum() / 2
 
 
 def settle(
-    scene: Scene, manifold: Manifold, trusted: tuple[int, ...], reliability: Array | float = 1.0
+    scene: Scene,
+    manifold: Manifold,
+    trusted: tuple[int, ...],
+    reliability: Array | float = 1.0,
+    spreads: Spreads = BROAD,
 ) -> Scene:
     """Move the ramp, the common phase and the common gain to where the prior wants them."""
     phases = ramp.wrapped(scene.phases)
-    offsets = ramp.ramp_offsets(manifold, scene.directions)
-    line = ramp.fit_ramp(offsets, phase_votes(scene, reliability), trusted)
+    line = ramp.fit_ramp(scene.ramp_offsets(manifold), phase_votes(scene, reliability), trusted)
     phases, shift = ramp.remove_ramp(phases, line)
-    weights = line.level if trusted else prior_precisions(scene)[0]
+    weights = line.level if trusted else prior_precisions(scene, spreads=spreads)[0]
     level = (weights * scene.log_amplitudes).sum() / weights.sum()
     free = ~ramp.is_trusted(trusted, len(phases))
     amplitudes = (scene.log_amplitudes - level) * free
-    return Scene(scene.directions + shift, scene.log_powers + 2 * level, amplitudes, phases * free)
+    log_powers = scene.log_powers + 2 * level * scene.present
+    return Scene(scene.directions + shift, log_powers, amplitudes, phases * free)
 
 
 def with_gains(

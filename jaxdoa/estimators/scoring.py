@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.matrices import add_diagonal, adjoint, invert, squared
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, squared
 from jaxdoa.estimators.scene import Scene
 
 
@@ -35,6 +35,25 @@ def posterior(response: Complex[Array, "n z"]) -> Posterior:
     return Posterior(response, covariance, response @ covariance, log_det)
 
 
+class Moments(NamedTuple):
+    """Mean products of the sources' posterior means x, and of the residual r = y - B x."""
+
+    x_x: Complex[Array, "z z"]
+    r_x: Complex[Array, "n z"]
+    r_r: Complex[Array, "n n"]
+    residual_powers: Float[Array, " n"]
+    """The diagonal of `r_r`, for far less work."""
+
+
+def moments(q: Posterior, scatter: Complex[Array, "n n"]) -> Moments:
+    """For whitened snapshots whose mean outer product is `scatter`."""
+    b, y_x = q.response, scatter @ q.filter
+    x_x = adjoint(q.filter) @ y_x
+    r_x = y_x - b @ x_x
+    powers = diagonal(scatter) - ((y_x + r_x) * b.conj()).real.sum(axis=1)
+    return Moments(x_x, r_x, scatter - r_x @ adjoint(b) - b @ adjoint(y_x), powers)
+
+
 def gradient(
     response: Complex[Array, "n z"],
     pull: Complex[Array, "n z"],
@@ -48,19 +67,28 @@ def gradient(
     return Scene(by_direction, source_energy - 1, by_sensor.real, by_sensor.imag)
 
 
-def information(q: Posterior, slopes: Float[Array, "*coordinates n z"], calibrate: bool) -> Array:
+def information(
+    q: Posterior,
+    slopes: Float[Array, "*coordinates n z"],
+    calibrate: bool,
+    coherence: tuple[Array | bool, Complex[Array, "z z"]] | None = None,
+) -> Array:
     """One snapshot's Fisher matrix, in the order of `Scene`, without the gains unless `calibrate`.
 
     Changes D₁ and D₂ of B give 2 Re tr(D₁ᴴ C⁻¹ D₂ U + Vᴴ D₁ Vᴴ D₂), where C = B Bᴴ + I,
-    V = C⁻¹ B and U = Bᴴ V.
+    V = C⁻¹ B and U = Bᴴ V. `coherence` is a flag and the sources' covariance. If the flag is set,
+    their waveforms are free: the covariance takes the place of U, and the second term is lost.
     """
     b, v = q.response, q.filter
-    u = add_diagonal(-q.covariance, 1.0)
+    u, signal, kept = add_diagonal(-q.covariance, 1.0), b - v, jnp.ones((), slopes.dtype)
+    if coherence:
+        u, kept = jnp.where(*coherence, u), jnp.where(coherence[0], 0, kept)
+        signal = b @ u
     turn = jnp.concatenate(list((1j * slopes * b).reshape(-1, *b.shape)), axis=1)
     kinds = slopes.ndim
     seen = adjoint(v) @ turn
     changes = jnp.concatenate([turn, b / 2], axis=1)
-    filtered = jnp.concatenate([seen, u / 2], axis=1)
+    filtered = kept * jnp.concatenate([seen, u / 2], axis=1)
     unexplained = jnp.concatenate([turn - b @ seen, v / 2], axis=1)
     tiled = jnp.tile(filtered, (kinds, 1))
     sources = (
@@ -69,10 +97,9 @@ def information(q: Posterior, slopes: Float[Array, "*coordinates n z"], calibrat
     if not calibrate:
         return sources
 
-    signal = b - v
     hat = v @ adjoint(b)
     linear = 2 * add_diagonal(-hat, 1.0) * (signal @ adjoint(b)).conj()
-    mirrored = 2 * squared(hat)
+    mirrored = 2 * kept * squared(hat)
     direct = 2 * unexplained * jnp.tile(signal.conj(), kinds)
     indirect = 2 * (b @ filtered) * jnp.tile(v.conj(), kinds)
     by_amplitude, by_phase = (direct + indirect).real, (direct - indirect).imag

@@ -12,14 +12,14 @@ from jaxdoa.core.loop import choose, iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.core.result import Status
-from jaxdoa.estimators import ramp
 from jaxdoa.estimators.coarse import Coarse, are_coherent, read_grid
 from jaxdoa.estimators.contract import Fit, Step
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import Pooling
 from jaxdoa.estimators.refine import Data, Refined, refine, splice, stands_out, with_derivative
-from jaxdoa.estimators.scene import Scene, phase_votes
+from jaxdoa.estimators.scene import Scene
 from jaxdoa.estimators.sparse import GridModel, fit_grid
+from jaxdoa.estimators.uncertainty import with_calibration
 
 _GRID_STEPS = 12
 # Power left in one direction, over the noise's, beyond which it would bend the gains.
@@ -160,9 +160,4 @@ def _as_fit(best: Refined, manifold: Manifold, plan: Plan) -> Fit:
     lines = line_spectrum(scene.directions, powers, manifold)
     spectrum = jnp.maximum(lines, best.spectrum)
     fit = Fit(scene.directions, best.move.variances, powers, best.noise.levels, spectrum)
-    if not plan.calibrate:
-        return fit
-    offsets = ramp.ramp_offsets(manifold, scene.directions)
-    votes = phase_votes(scene, best.move.reliability)
-    variance = ramp.ramp_variance(scene.phases, offsets, votes, plan.trusted)
-    return fit._replace(gains=scene.gains, ramp_variance=variance)
+    return with_calibration(fit, best.move, manifold, plan.trusted) if plan.calibrate else fit

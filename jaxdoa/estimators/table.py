@@ -2,12 +2,14 @@
 
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.estimators import published, standard
+from jaxdoa.estimators.auto import auto
 from jaxdoa.estimators.contract import Method
 from jaxdoa.estimators.robust import robust
 from jaxdoa.estimators.sbl import count_spacings, sbl
 from jaxdoa.estimators.selfcal import selfcal
 
 METHODS: dict[str, Method] = {
+    "auto": Method(auto, counts=True),
     "selfcal": Method(selfcal),
     "robust": Method(robust, needs_snapshots=True),
     "sbl": Method(sbl, max_sources=count_spacings),

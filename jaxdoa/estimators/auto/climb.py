@@ -1,0 +1,89 @@
+"""Newton steps for a model whose sources and freedoms are settled."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdoa.core.loop import Run, choose, iterate
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import diagonal, rescale
+from jaxdoa.estimators.auto.model import FREE_WAVEFORMS, Covariances, Model
+from jaxdoa.estimators.auto.sensors import learn_spreads
+from jaxdoa.estimators.newton import Move, Plan, at_rest, newton_step
+from jaxdoa.estimators.noise import pool_levels
+from jaxdoa.estimators.scoring import gradient, information, moments
+
+# Of the power in a source's beam, at least this share is taken to be the source's.
+_LEAST_SIGNAL = 0.05
+
+
+class Climber(NamedTuple):
+    model: Model
+    move: Move
+
+
+def climb(
+    covariances: Covariances,
+    model: Model,
+    manifold: Manifold,
+    plan: Plan,
+    tolerance: float | Array,
+    max_steps: Array,
+) -> Run[Climber]:
+    """Step until a step is short. See `step` for what moves."""
+
+    def guarded(climber: Climber) -> tuple[Climber, Array]:
+        """Two sources that have run together can break the arithmetic. One is then removed."""
+        following, change = step(covariances, manifold, plan, climber)
+        return choose(jnp.isfinite(change), following, climber), change
+
+    return iterate(
+        guarded,
+        Climber(model, at_rest(model.scene, plan)),
+        tolerance=tolerance,
+        max_steps=max_steps,
+    )
+
+
+def step(
+    covariances: Covariances, manifold: Manifold, plan: Plan, climber: Climber
+) -> tuple[Climber, Array]:
+    """With `plan.calibrate`, a step in all that the model allows.
+
+    Without, a far cheaper one in the directions alone, by weighted least squares.
+    """
+    model, move = climber
+    scene, is_free = model.scene, model.is_coherent if plan.calibrate else True
+    q = model.posterior(manifold, is_free)
+    m = moments(q, rescale(covariances.total - covariances.field, model.whitening))
+    beams, noise = jnp.abs(diagonal(m.x_x)) + 1e-30, diagonal(q.covariance)
+    residual, freedom = jnp.abs(m.residual_powers), 1 - q.leverage
+    # The least-squares steps leave the levels alone but for their common size.
+    size = 1 if plan.calibrate else residual.sum() / freedom.sum()
+    signal = jnp.maximum(1 - size * noise / beams, _LEAST_SIGNAL)
+
+    slopes = manifold.phase_slopes(scene.directions)
+    slope = gradient(q.response, m.r_x - jnp.where(is_free, 0, q.filter), beams + noise, slopes)
+    slope = slope._replace(log_powers=jnp.where(is_free, 0, slope.log_powers))
+    sources = is_free, rescale(m.x_x, jnp.sqrt(signal))
+    fisher = information(q, slopes, plan.calibrate, sources)
+    slope, fisher = slope._replace(directions=slope.directions / size), fisher / size
+    learnt = model.spreads if plan.calibrate else None
+    move = move._replace(scene=scene)
+    move = newton_step(move, slope, fisher, manifold, plan, ~model.calibrates, learnt)
+
+    measured = jnp.where(is_free & scene.present, jnp.log(FREE_WAVEFORMS * beams * signal), 0)
+    scene = move.scene._replace(log_powers=move.scene.log_powers + measured)
+    move = move._replace(scene=scene, variances=move.variances / jnp.where(is_free, signal, 1))
+    if not plan.calibrate:
+        return Climber(model._replace(scene=scene), move), move.decrement
+
+    # Fitting a sensor's gain uses up one of its snapshots.
+    freedom *= jnp.maximum(plan.length - move.shares * model.calibrates, 0.1)
+    residual *= plan.length * model.levels
+    levels = pool_levels(model.levels, residual, freedom, model.pooling)
+    levels = jnp.maximum(levels, covariances.floor)
+    spreads = choose(model.calibrates, learn_spreads(move, model.spreads), model.spreads)
+    change = move.decrement + (jnp.log(levels / model.levels) ** 2).mean()
+    return Climber(model._replace(scene=scene, levels=levels, spreads=spreads), move), change

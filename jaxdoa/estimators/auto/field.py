@@ -1,0 +1,85 @@
+"""Diffuse noise: sound from all around, or from a broad region, which is no source.
+
+Its covariance is that of an isotropic field, spherical or cylindrical, plus anything at all between
+sensors that are close together. The second part is any field that is smooth over four beamwidths.
+"""
+
+from math import factorial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale, solve, squared
+from jaxdoa.estimators.scoring import Posterior, moments
+
+_SHORT_BASELINE = 0.25
+_BROAD_RATIO = 2.0
+_BESSEL_SERIES = np.array([(-1) ** k / factorial(k) ** 2 for k in reversed(range(8))], np.float32)
+
+
+class Shapes(NamedTuple):
+    """For each pair of sensors, with 0 on the diagonal."""
+
+    isotropic: Float[Array, "2 n n"]
+    """The correlation in a spherical and in a cylindrical field."""
+    short: Float[Array, "n n"]
+    """1 if they are within a quarter of the aperture."""
+
+
+def field_shapes(manifold: Manifold) -> Shapes:
+    places = manifold.offsets.reshape(manifold.num_sensors, -1)
+    squares, apart = (places[:, None] - places) ** 2, 1 - jnp.eye(len(places), dtype=places.dtype)
+    distances, level = jnp.sqrt(squares.sum(axis=2)), jnp.sqrt(squares[..., :2].sum(axis=2))
+    isotropic = jnp.stack([jnp.sinc(2 * distances), _bessel_j0(2 * jnp.pi * level)])
+    return Shapes(apart * isotropic, apart * (distances < _SHORT_BASELINE * distances.max()))
+
+
+def _bessel_j0(x: Array) -> Array:
+    """To 0.001, for x ≥ 0."""
+    far, angle = jnp.maximum(x, 3.5), x - jnp.pi / 4
+    waves = (1 - 1 / (16 * far**2)) * jnp.cos(angle) + jnp.sin(angle) / (8 * far)
+    near = jnp.polyval(_BESSEL_SERIES.astype(x.dtype), jnp.minimum(x, 3.5) ** 2 / 4)
+    return jnp.where(x < 3.5, near, waves * jnp.sqrt(2 / (jnp.pi * far)))
+
+
+def isotropic_energy(excess: Complex[Array, "n n"], seen: Array, shapes: Shapes) -> Array:
+    """How much of the whitened `excess` an isotropic field explains. `seen` are whitened gains."""
+    plain, weights = rescale(excess, seen.conj()).real, jnp.outer(squared(seen), squared(seen))
+    return jnp.maximum(
+        *(
+            _total(shape * plain).clip(0) ** 2 / _total((shape**2 + 0.01 / len(seen)) * weights)
+            for shape in shapes.isotropic
+        )
+    )
+
+
+def is_broad(excess: Complex[Array, "n n"], shapes: Shapes) -> Array:
+    """Point sources add as much on long baselines as on short ones, and a broad field does not."""
+    size, energy, pairs = len(excess), squared(excess), shapes.short.sum()
+    long = _total((1 - shapes.short) * energy) / (size * (size - 1) - pairs)
+    return _total(shapes.short * energy) > _BROAD_RATIO * pairs * long
+
+
+def field_step(
+    excess: Complex[Array, "n n"], q: Posterior, seen: Array, shapes: Shapes, broad: Array
+) -> Complex[Array, "n n"]:
+    """The whitened field that explains most of `excess`, once the sources are projected out."""
+    outside = add_diagonal(-q.filter @ adjoint(q.response), 1.0)
+    fields, projected = [rescale(shape, seen) for shape in shapes.isotropic], []
+    for field in fields:
+        left = moments(q, field).r_r
+        projected.append(left - outside * (diagonal(left).sum() / diagonal(outside).sum()))
+    gram = jnp.array([[_total((a.conj() * b).real) for a in projected] for b in projected])
+    overlaps = jnp.array([[_total((a.conj() * excess).real)] for a in projected])
+    ridge = 1e-3 * (diagonal(gram).sum() + (squared(seen) ** 2).mean())
+    shares = solve(add_diagonal(gram, ridge), overlaps)[:, 0]
+    rest = excess - shares[0] * projected[0] - shares[1] * projected[1]
+    return shares[0] * fields[0] + shares[1] * fields[1] + broad * shapes.short * rest
+
+
+def _total(matrix: Array) -> Array:
+    return matrix.sum(axis=1).sum()

@@ -1,0 +1,93 @@
+"""What a model leaves unexplained, split into the parts that different causes would leave.
+
+A wrong gain, or an echo, leaves a residual that follows the sources' waveforms. A new source or a
+noise field leaves one that does not. So the second can be tested however bad the sensors are.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Complex, Float
+
+from jaxdoa.core.loop import when
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
+from jaxdoa.estimators.auto.field import Shapes, field_step
+from jaxdoa.estimators.auto.model import Covariances, Model
+from jaxdoa.estimators.noise import learn_pooling, pool_levels
+from jaxdoa.estimators.scoring import Moments, Posterior, moments
+
+# The part that follows the sources counts as noise up to this many times the noise's level.
+_ORDINARY = 2.0
+_LEVEL_STEPS = 2
+
+
+class Residual(NamedTuple):
+    """All is whitened by the model's levels, with the sources fitted by least squares."""
+
+    q: Posterior
+    data: Moments
+    noise: Moments
+    """What the noise alone would give."""
+    following: Complex[Array, "n n"]
+    """The part of `data.r_r` that follows the sources' waveforms."""
+    discount: Array
+    """The share of `following` that is too large to be noise."""
+    levels: Float[Array, " n"]
+    """Of the noise."""
+    pooling: Array
+    field: Complex[Array, "n n"]
+    """Not whitened."""
+
+    @property
+    def free(self) -> Complex[Array, "n n"]:
+        """The residual's scatter without what wrong gains or echoes could have put there."""
+        return self.data.r_r - self.discount * self.following
+
+    @property
+    def excess(self) -> Complex[Array, "n n"]:
+        """Of `free` over the noise, between different sensors."""
+        return (self.free - self.noise.r_r) * (1 - jnp.eye(len(self.levels), dtype=bool))
+
+
+def split_residual(
+    covariances: Covariances,
+    model: Model,
+    manifold: Manifold,
+    length: Array,
+    shapes: Shapes,
+    field_kind: Array,
+) -> Residual:
+    """Also fits the noise's levels, and its field if `field_kind` is 1 (isotropic) or 2 (broad)."""
+    q, count, whitening = model.posterior(manifold, True), model.count, model.whitening
+    data = moments(q, rescale(covariances.total, whitening))
+    ridge = 1e-5 * diagonal(data.x_x) + ~model.scene.present
+    following = data.r_x @ invert(add_diagonal(data.x_x, ridge))[0] @ adjoint(data.r_x)
+    tied = diagonal(following).sum()
+    untied = jnp.abs(data.residual_powers.sum() - tied) * count / jnp.maximum(length - count, 1)
+    discount = jnp.where(length > count + 1.5, 1 - _ORDINARY * untied / (tied + 1e-20), 0).clip(0)
+    free = data.r_r - discount * following
+    powers, outside = diagonal(free), add_diagonal(-q.filter @ adjoint(q.response), 1.0)
+
+    def with_field(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        field = rescale(state[0], whitening)
+        excess = free - moments(q, add_diagonal(field, level_of(powers))).r_r
+        excess *= 1 - jnp.eye(len(powers), dtype=bool)
+        field += field_step(excess, q, model.scene.gains * whitening, shapes, field_kind > 1)
+        return rescale(field, 1 / whitening), powers - moments(q, field).residual_powers
+
+    def level_of(powers: Array) -> Array:
+        """The levels that leave these powers once the sources are projected out."""
+        levels = powers = jnp.maximum(powers, 1e-3 * covariances.floor / model.levels)
+        for _ in range(_LEVEL_STEPS):
+            levels *= powers / ((squared(outside) * levels).sum(axis=1) + 1e-6 * powers)
+        return levels
+
+    field, own = when(field_kind > 0, with_field, (covariances.field, powers))
+    own, freedom = model.levels * level_of(own), length * diagonal(outside) ** 2
+    pooling = learn_pooling(own, freedom)
+    levels = pool_levels(model.levels, own * freedom, freedom, pooling)
+    levels = jnp.maximum(levels, covariances.floor) / model.levels
+    noise = moments(q, add_diagonal(rescale(field, whitening), levels))
+    return Residual(q, data, noise, following, discount, levels, pooling, field)

@@ -1,0 +1,47 @@
+"""What a calibrating solver leaves unknown of the gains, and of the ramp that turns all sources."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.estimators import ramp
+from jaxdoa.estimators.contract import Fit
+from jaxdoa.estimators.newton import Move
+from jaxdoa.estimators.scene import BROAD, Spreads, phase_votes, prior_precisions
+
+
+def with_calibration(
+    fit: Fit,
+    move: Move,
+    manifold: Manifold,
+    trusted: tuple[int, ...],
+    learnt: Spreads | None = None,
+) -> Fit:
+    """`fit` with the gains of the last `move`, their standard errors, and the ramp's variance.
+
+    The spread of the sensors' errors is that of the fitted ones, unless it has been `learnt`.
+    """
+    scene, votes = move.scene, phase_votes(move.scene, move.reliability)
+    offsets, free = scene.ramp_offsets(manifold), ~ramp.is_trusted(trusted, len(votes))
+    line = ramp.fit_ramp(offsets, votes, trusted)
+    on_amplitudes, on_phases = (x**2 for x in learnt) if learnt else (None, None)
+    ramp_variance = ramp.ramp_variance(scene.phases, offsets, votes, trusted, on_phases)
+    squares = jnp.stack(
+        [
+            ramp.spread_of(scene.log_amplitudes, offsets, votes, on_amplitudes),
+            ramp.spread_of(scene.phases, offsets, votes, on_phases),
+        ]
+    )
+
+    precisions = jnp.stack(prior_precisions(scene, move.reliability, learnt or BROAD))
+    own = 1 / (jnp.abs(move.on_gains) + precisions)
+    # Gains are measured against the trusted sensors, or else against the mean of all.
+    common = ((line.level**2 * own).sum(axis=1) if trusted else squares / votes.sum())[:, None]
+    tilt = jnp.atleast_2d(line.arms**2 * ramp_variance[..., None]).sum(axis=0)
+    variances = (own + common) * free
+    return fit._replace(
+        gains=scene.gains,
+        ramp_variance=ramp_variance,
+        gain_std=jnp.sqrt(variances[0]),
+        phase_std=jnp.sqrt(variances[1] + tilt * free),
+    )
