@@ -9,16 +9,12 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import jax
-
+from benchmarks import environment, tables
 from benchmarks import record as records
-from benchmarks import tables
 from benchmarks.runner import run_tasks
 from benchmarks.sections import ON_CPU, ON_GPU, TITLES, choose
-from benchmarks.stopwatch import ONE_THREAD
 from benchmarks.tasks import Placed, Settings, Tier
 from jaxdoa import InputError
-from jaxdoa.core.devices import count_cores
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.files import replacing
 
@@ -72,7 +68,7 @@ def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
     ):
         raise InputError("--workers and --minutes must be above 0, and --seed not below it.")
     device = "gpu" if is_gpu and not options.rehearse else "cpu"
-    kind = _open_device(device)
+    kind = environment.open_device(device)
     chosen = _chosen(options, sections, ON_GPU if is_gpu else ON_CPU)
     if options.list:
         print("\n".join(f"{placed.section}: {placed.task.name}" for placed in chosen))
@@ -83,8 +79,7 @@ def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
     if path.suffix != ".json":
         raise InputError(f"--output must end in .json, not {path.name}.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = sorted(os.sched_getaffinity(0)) if has_affinity else range(count_cores())
+    cores = environment.cores()
     fresh = records.new_record(kind, len(cores), options.seed, options.quick)
     record = records.continued(path, fresh)
     print(tables.conditions(record))
@@ -103,8 +98,9 @@ def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
     minutes = options.minutes or (_GPU_MINUTES if is_gpu else None)
     workers = options.workers or min(len(cores), _MOST_WORKERS)
     with TemporaryDirectory(prefix="jaxdoa-benchmark-") as scratch:
+        environment.share_checkout(Path(scratch))
         given = options.seed, options.quick, options.only, device
-        settings = Settings(Path(scratch), tuple(cores), *given)
+        settings = Settings(Path(scratch), cores, *given)
         status = _measure(left, record, path, settings, workers, minutes)
     _write_report(record, path)
     print(f"\nThe rows are in {path}, and their tables in {path.with_suffix('.md')}.")
@@ -112,22 +108,6 @@ def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
         print(f"{unfinished} of {len(chosen)} tasks are not done. Run it again to go on.")
     print(f"\n{tables.summary(record)}")
     return status
-
-
-def _open_device(device: str) -> str:
-    """Set the environment that the workers inherit, and name the device."""
-    os.environ.update(ONE_THREAD, XLA_PYTHON_CLIENT_PREALLOCATE="false")
-    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-    if device == "cpu":
-        os.environ["JAX_PLATFORMS"] = "cpu"
-        return device
-    try:
-        return jax.devices(device)[0].device_kind
-    except RuntimeError:
-        raise InputError(
-            'JAX finds no GPU, so nothing was run. For an NVIDIA one, `pip install -e ".[cuda]"`. '
-            "To try this command on the CPU, add --rehearse."
-        ) from None
 
 
 def _chosen(options: argparse.Namespace, sections: list[str], usual: Sequence[str]) -> list[Placed]:

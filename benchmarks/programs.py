@@ -121,7 +121,7 @@ def _two_cores(settings: Settings) -> Rows:
     if len(settings.cores) < 2 or not hasattr(os, "sched_setaffinity"):
         yield {"name": name, "skipped": "it needs two cores, and a way to confine a process"}
         return
-    few, many = settings.scaled(_FEW_TRIALS, 4 * _CHUNK), settings.scaled(_MANY_TRIALS, 8 * _CHUNK)
+    few, many = settings.scaled(_FEW_TRIALS, 4 * _CHUNK), settings.scaled(_MANY_TRIALS, 16 * _CHUNK)
     choices = {"one core": settings.cores[:1], "two cores": settings.cores[:2]}
     with _folder(settings) as folder:
 

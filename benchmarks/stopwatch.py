@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.tasks import ROOT
 from benchmarks.timing import peak_megabytes
 
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
@@ -29,7 +28,7 @@ class Timed(NamedTuple):
 def run_python(arguments: Sequence[str], folder: Path, cores: Sequence[int]) -> Timed:
     """Run Python in `folder`, which also holds the only compiled code that it can find."""
     environment = {key: value for key, value in os.environ.items() if key not in ONE_THREAD}
-    environment |= {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
+    environment["JAX_COMPILATION_CACHE_DIR"] = str(folder / "cache")
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.stopwatch", json.dumps(list(cores)), *arguments],
         cwd=folder,

@@ -1,0 +1,48 @@
+"""What the workers, and the programs that they start, inherit from the command."""
+
+import os
+import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+import jax
+
+from benchmarks.stopwatch import ONE_THREAD
+from benchmarks.tasks import ROOT
+from jaxdoa import InputError
+from jaxdoa.core.devices import count_cores
+
+
+def open_device(device: str) -> str:
+    """Choose "cpu" or "gpu" for the workers, with no compiled code kept, and give its kind."""
+    os.environ.update(ONE_THREAD, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    if device == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"
+        return device
+    try:
+        return jax.devices(device)[0].device_kind
+    except RuntimeError:
+        raise InputError(
+            'JAX finds no GPU, so nothing was run. For an NVIDIA one, `pip install -e ".[cuda]"`. '
+            "To try this command on the CPU, add --rehearse."
+        ) from None
+
+
+def cores() -> tuple[int, ...]:
+    """The numbers of those that this process may use."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return tuple(sorted(os.sched_getaffinity(0)) if has_affinity else range(count_cores()))
+
+
+def share_checkout(scratch: Path) -> None:
+    """Let every process import this checkout, whether or not pip has installed it."""
+    if not any(metadata.distributions(name="jaxdoa")):
+        # Studies record the version, which they read from what pip writes.
+        version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+        (folder := scratch / f"jaxdoa-{version}.dist-info").mkdir()
+        (folder / "METADATA").write_text(f"Name: jaxdoa\nVersion: {version}\n")
+    sys.path.append(str(scratch))
+    paths = ROOT, scratch, os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
