@@ -39,7 +39,7 @@ def calibrate(
         ),
     ] = None,
     num_sources: Annotated[
-        int | None, Option(metavar="N", help="Known or not. By default those known, or 1.")
+        int | None, Option(metavar="N", help="The most, known or not. By default counted.")
     ] = None,
     strongest: Annotated[
         bool,
@@ -48,7 +48,7 @@ def calibrate(
     delays_only: Annotated[
         bool, Option("--delays-only", help="Put every phase error down to a delay, as of a cable.")
     ] = False,
-    method: Annotated[str, Option(metavar="NAME", help="selfcal or robust.")] = "selfcal",
+    method: Annotated[str, Option(metavar="NAME", help="auto, selfcal or robust.")] = "auto",
     frame: courses.Frame = None,
     elevation: inputs.Elevation = None,
     start: inputs.Start = 0.0,

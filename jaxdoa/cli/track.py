@@ -46,14 +46,20 @@ def track(
     ] = None,
     frame: courses.Frame = None,
     num_sources: Annotated[
-        int | None, Option(metavar="N", help="The most in one frame. By default 3.")
+        int | None, Option(metavar="N", help="The most in one frame. By default up to 8.")
     ] = None,
-    method: Annotated[str, Option(metavar="NAME", help="selfcal, robust, cbf...")] = "selfcal",
+    false_alarm: Annotated[
+        float, Option(metavar="P", help="The chance of a detection in a frame of noise.")
+    ] = 0.01,
+    method: Annotated[str, Option(metavar="NAME", help="auto, selfcal, cbf...")] = "auto",
     calibration: inputs.Calibration = None,
     max_gap: Annotated[
         float | None, Option(metavar="S", help="Silence that a track outlives: ten frames.")
     ] = None,
     elevation: inputs.Elevation = None,
+    fit_speed: Annotated[
+        bool, Option("--fit-speed", help="Find the apparent speed, instead of the elevation.")
+    ] = False,
     sector: inputs.Sector = None,
     start: inputs.Start = 0.0,
     duration: inputs.Duration = None,
@@ -103,7 +109,9 @@ def track(
         calibration=calibration and load_calibration(calibration),
         max_gap=max_gap,
         elevation=elevation,
+        fit_speed=fit_speed,
         sector=sector,
+        false_alarm=false_alarm,
     )
     settings = {"method": method, "band_hz": band, "frame_s": tracker.frame, "skipped_s": start}
     summary = Summary(tracker.array, course)

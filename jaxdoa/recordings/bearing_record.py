@@ -33,6 +33,7 @@ _VARIABLES = {
     "rejected": (">f4", None, ""),
     "status": (">i4", None, ""),
     "true_angle": (">f4", None, "degree"),
+    "speeds": (">f4", "source", "m s-1"),
 }
 _ROW_COUNT_OFFSET = 4
 
@@ -87,6 +88,8 @@ class RecordWriter:
                 file.createVariable("angle", "f", ["angle"])[:] = frame.grid
                 file.variables["angle"].units = "degree"
                 for name, (kind, second, unit) in _VARIABLES.items():
+                    if values[name] is None:
+                        continue
                     dimensions = ["time", second] if second else ["time"]
                     variable = file.createVariable(name, np.dtype(kind), dimensions)
                     variable[0] = values[name]
@@ -129,6 +132,7 @@ def _table_rows(frame: Frame, angle: str, true_angle: float) -> list[dict[str, s
             "rejected_share": number(frame.rejected, ".3g"),
             "status": Status(frame.status).name.lower(),
         }
+        | ({} if frame.speeds is None else {"speed_m_per_s": number(frame.speeds[k], ".6g")})
         for k in range(max(1, int((frame.tracks >= 0).sum())))
     ]
 

@@ -19,6 +19,7 @@ from jaxdoa.core.result import Status
 from jaxdoa.estimators.api import estimate_from_covariance
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.directions import vectors_of, vectors_toward
+from jaxdoa.recordings.finding import CALIBRATING_METHODS
 from jaxdoa.recordings.following import Summary
 from jaxdoa.recordings.gps import Course
 from jaxdoa.recordings.learning import without_the_dead
@@ -67,16 +68,20 @@ def calibrate(
         elevations: One for each of them. With these, `angles` are azimuths on a line too.
             Without them, the sources are at the setting `elevation`, or else at 0.
         course: Of a moving source, from `course_of`.
-        num_sources: How many there are, known or not. By default those known, or 1.
+        num_sources: How many there are, known or not. If not given, `auto` counts them, and the
+            other methods take those known, or 1.
         strongest: The first known source is the strongest, however far off it seems to be.
         settings: For `Tracker`, such as `frame` and `method`.
     """
-    if settings.get("method", "selfcal") not in ("selfcal", "robust"):
-        raise InputError(f"Only selfcal and robust can calibrate, not {settings['method']}.")
+    if (method := settings.get("method", "auto")) not in CALIBRATING_METHODS:
+        raise InputError(f"Only auto, selfcal and robust can calibrate, not {method}.")
+    if method == "auto":
+        settings.setdefault("gain_threshold", 0.0)
     sensors = SensorArray(positions)
     level = settings.get("elevation") or 0
     still = _known_vectors(sensors, angles, elevations, level)
     count = _count(num_sources, len(still) + (course is not None))
+    count = None if method == "auto" and num_sources is None else count
     tracker = tracker_for(
         recording, positions, speed=speed, band=band, num_sources=count, **settings
     )
@@ -119,6 +124,7 @@ def calibrate_from_covariance(
         raise InputError(f"Give one covariance, not an array of shape {np.shape(covariance)}.")
     known = _known_vectors(array, angles, elevations, elevation or 0)
     count = _count(num_sources, len(known))
+    options.setdefault("method", "selfcal")
     options["elevation"] = not array.is_line if elevation is None else elevation
     found = jax.device_get(
         estimate_from_covariance(

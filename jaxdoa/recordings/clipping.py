@@ -45,3 +45,15 @@ def _piled_up(counts: Counter[float]) -> int:
         return 0
     top, second = (counts[value] for value in sorted(counts, reverse=True)[:2])
     return top if top >= _PILE_UP_RATIO * second + _MARGIN_FOR_CHANCE else 0
+
+
+def is_clipped(samples: np.ndarray) -> bool:
+    """Counting the next value in is slow, so only channels that repeat an extreme are counted."""
+    values = samples.view(samples.real.dtype)
+    ends = (values.max(axis=1, keepdims=True), values.min(axis=1, keepdims=True))
+    suspects = samples[np.count_nonzero((values == ends[0]) | (values == ends[1]), axis=1) > 4]
+    if not suspects.size:
+        return False
+    extremes = Extremes(len(suspects))
+    extremes.add(suspects)
+    return bool(extremes.clipped_share.any())

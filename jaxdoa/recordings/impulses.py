@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Complex
+from jaxtyping import Bool, Complex
 
 from jaxdoa.recordings.recording import Recording
 
@@ -30,21 +30,39 @@ class Blanker:
 
     def _fetch(self, first: int, last: int) -> np.ndarray:
         samples = self._source.read(first, last)
-        padded = np.pad(samples, ((0, 0), (0, -samples.shape[1] % _STRETCH)), "symmetric")
+        extra = -samples.shape[1] % _STRETCH
+        padded = np.pad(samples, ((0, 0), (0, extra)), "symmetric") if extra else samples
         stretches = padded.reshape(len(samples), -1, _STRETCH)
-        middle = _median(stretches.real)
-        if self._source.is_complex:
-            middle = middle + 1j * _median(stretches.imag)
-        deviations = np.abs(stretches - middle)
+        self._seen += stretches.size
+        rows, places = np.nonzero(_are_suspect(stretches))
         # The loudest of three stretches sets the scale, so that an onset is not an impulse.
-        scale = np.pad(_median(deviations), ((0, 0), (1, 1), (0, 0)))
-        scale = np.maximum.reduce([scale[:, :-2], scale[:, 1:-1], scale[:, 2:]])
-        impulses = (deviations > _IMPULSE_DEVIATIONS * scale) & (scale > 0)
-        self._seen += impulses.size
+        around = stretches[rows, np.clip(places + np.c_[[0, -1, 1]], 0, stretches.shape[1] - 1)]
+        middles = _median(around.real)
+        if self._source.is_complex:
+            middles = middles + 1j * _median(around.imag)
+        deviations = np.abs(around - middles)
+        scale = _median(deviations).max(axis=0)
+        impulses = (deviations[0] > _IMPULSE_DEVIATIONS * scale) & (scale > 0)
         if not impulses.any():
             return samples
         self._rejected += int(np.count_nonzero(impulses))
-        return np.where(impulses, middle, stretches).reshape(padded.shape)[:, : samples.shape[1]]
+        cleaned = stretches.copy()
+        cleaned[rows, places] = np.where(impulses, middles[0], around[0])
+        return cleaned.reshape(padded.shape)[:, : samples.shape[1]]
+
+
+def _are_suspect(stretches: np.ndarray) -> Bool[np.ndarray, "n stretches"]:
+    """The stretches that may hold an impulse, by a bound that takes one sort and no other pass."""
+    farthest, least = 0.0, 0.0
+    for part in (stretches.real, stretches.imag)[: 1 + np.iscomplexobj(stretches)]:
+        ranks = [0, _STRETCH // 4, _STRETCH // 2, 3 * _STRETCH // 4, -1]
+        lowest, low, middle, high, highest = np.sort(part).T[ranks].swapaxes(1, 2)
+        farthest += np.maximum(highest - middle, middle - lowest)
+        # Half the samples lie beyond the nearer quartile.
+        least = np.maximum(least, np.minimum(high - middle, middle - low))
+    least = np.pad(least, ((0, 0), (1, 1)))
+    scale = np.maximum.reduce([least[:, :-2], least[:, 1:-1], least[:, 2:]])
+    return farthest > _IMPULSE_DEVIATIONS * scale
 
 
 def _median(stretches: np.ndarray) -> np.ndarray:

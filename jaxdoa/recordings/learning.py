@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxdoa.core.result import Estimate
 from jaxdoa.recordings.calibration import Calibration
 
 # Old frames fade, so that a drift is followed.
 _MEMORY_IN_FRAMES = 200
+# In frames.
+_LONGEST_WAIT = 15
+_FITS_FOR_EACH_WAIT = 2
 # Dividing by a dead sensor's gain would only magnify its noise.
 _SMALLEST_DIVISOR = 0.25
 _DEAD_SHARE_OF_SNR = 0.01
@@ -26,6 +28,7 @@ class Learner:
         ones = np.ones(len(positions))
         self._mean = Calibration(ones + 0j, 0 * ones, sum(band) / 2, band, positions, channels)
         self._evidence, self._noise = 0.0, ones
+        self._num_fits = self._frames_waited = 0
 
     @property
     def divisor(self) -> Calibration:
@@ -40,21 +43,28 @@ class Learner:
             return None
         return replace(self._mean, gains=without_the_dead(self._mean.gains, self._noise))
 
-    def residual(self, found: Estimate, frequencies: np.ndarray) -> Calibration:
-        """The responses that an estimate holds, referred to the middle of the band."""
-        gains, delays = np.asarray(found.gains, complex), np.asarray(found.delays, float)
-        own = replace(self._mean, gains=gains, delays=delays, reference=frequencies.mean())
-        return replace(self._mean, gains=own.response(self._mean.reference)[0], delays=delays)
+    @property
+    def is_due(self) -> bool:
+        """Whether to fit the gains again, which is worth less the more often it has been done."""
+        return self._frames_waited >= min(self._num_fits // _FITS_FOR_EACH_WAIT, _LONGEST_WAIT)
 
-    def add(self, residual: Calibration, found: Estimate) -> None:
+    def add(self, found: Any, frequencies: np.ndarray) -> None:
+        """Take in the estimate of a frame that holds a source."""
+        self._evidence *= 1 - 1 / _MEMORY_IN_FRAMES
+        self._frames_waited += 1
+        if not found.gain_std.any():
+            return
+        self._num_fits, self._frames_waited = self._num_fits + 1, 0
+        gains, delays = np.asarray(found.gains, complex), np.asarray(found.delays, float)
+        residual = replace(self._mean, gains=gains, delays=delays, reference=frequencies.mean())
         snr = np.nansum(found.powers, dtype=float) / np.median(found.noise)
         # Past 10 dB it is the model, not the noise, that limits a frame's worth.
         evidence = 1 / (1 / snr + 0.1)
-        self._evidence += evidence - self._evidence / _MEMORY_IN_FRAMES
+        self._evidence += evidence
         weight, divisor, mean = evidence / self._evidence, self.divisor.gains, self._mean
         self._noise = self._noise + weight * (found.noise * np.abs(divisor) ** 2 - self._noise)
-        gains = mean.gains + weight * (divisor * residual.gains - mean.gains)
-        self._mean = replace(mean, gains=gains, delays=mean.delays + weight * residual.delays)
+        gains = mean.gains + weight * (divisor * residual.response(mean.reference)[0] - mean.gains)
+        self._mean = replace(mean, gains=gains, delays=mean.delays + weight * delays)
 
 
 def without_the_dead(gains: np.ndarray, noise: np.ndarray) -> np.ndarray:

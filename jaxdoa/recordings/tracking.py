@@ -4,27 +4,23 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Status
-from jaxdoa.estimators.wideband import estimate_wideband
+from jaxdoa.estimators.wideband.inputs import check_false_alarm
 from jaxdoa.recordings.calibration import Calibration
-from jaxdoa.recordings.clipping import Extremes
-from jaxdoa.recordings.detection import are_detected, likeness, only_the_detected
 from jaxdoa.recordings.directions import beamwidth, vectors_of
+from jaxdoa.recordings.finding import CALIBRATING_METHODS, Finder
+from jaxdoa.recordings.framing import Framer, Heard, frame_samples
 from jaxdoa.recordings.learning import Learner
 from jaxdoa.recordings.linking import Linker
+from jaxdoa.recordings.located import cosines
+from jaxdoa.recordings.locating import SLOWEST_SHARE
 from jaxdoa.recordings.recording import Recording, checked_positive
-from jaxdoa.recordings.wideband import Wideband, wideband
 
-_CALIBRATING_METHODS = ("selfcal", "robust")
-_MAX_FRAME_ELEMENTS = 2**24
-_SNAPSHOTS_WANTED = 200
-_SOURCES_BY_DEFAULT = 3
 _GAP_IN_FRAMES = 10
 _AZIMUTHS_IN_A_SPECTRUM = 120
 
@@ -49,6 +45,8 @@ class Frame(NamedTuple):
     rejected: float
     """The share of the samples that were taken out as impulses."""
     status: int
+    speeds: Float[np.ndarray, " z"] | None = None
+    """With `fit_speed`: each detection's apparent speed across the array, in metres a second."""
 
     @property
     def utc(self) -> datetime | None:
@@ -64,12 +62,14 @@ class Tracker:
         speed: Of the waves, in metres a second.
         band: The lowest and highest frequency in Hz. For complex samples, the carrier is included.
         frame: Seconds in a frame. By default 200 over the bandwidth, and at least 1.
-        num_sources: The most sources in a frame. By default 3, or half the sensors if fewer.
+        num_sources: The most sources in a frame. By default half the sensors, up to 8 for `auto`
+            and 3 for the other methods.
         method: One of `estimate_wideband`'s.
-        calibration: Responses to divide out. Without them, selfcal and robust learn their own.
+        calibration: Responses to divide out. Without them, the methods that can learn their own.
         elevation: Of the sources, in degrees, if known. Otherwise it is searched, except on a line.
+        fit_speed: Find each source's apparent speed across a level array, instead of its elevation.
         max_gap: Seconds for which a silent source keeps its track. By default ten frames.
-        false_alarm_rate: The chance of a detection in a frame of noise.
+        false_alarm: The chance of a detection in a frame of noise.
         suppress_impulses: Take out short impulses, unless they keep coming from one direction.
         carrier: The frequency in Hz that complex samples were mixed down from.
         start_time: Of the first sample, with its time zone.
@@ -86,11 +86,12 @@ class Tracker:
         band: tuple[float, float],
         frame: float | None = None,
         num_sources: int | None = None,
-        method: str = "selfcal",
+        method: str = "auto",
         calibration: Calibration | None = None,
         elevation: float | None = None,
+        fit_speed: bool = False,
         max_gap: float | None = None,
-        false_alarm_rate: float = 0.01,
+        false_alarm: float = 0.01,
         suppress_impulses: bool = True,
         carrier: float | None = None,
         start_time: datetime | None = None,
@@ -98,37 +99,33 @@ class Tracker:
         **options: Any,
     ) -> None:
         sensors, self.warnings = SensorArray(positions), []
-        self._channels = range(len(sensors)) if channels is None else channels
-        self._speed = checked_positive(speed, "The speed")
+        numbers = range(len(sensors)) if channels is None else channels
+        speed = checked_positive(speed, "The speed") * (SLOWEST_SHARE if fit_speed else 1)
         self._rate = checked_positive(sample_rate, "The sample rate")
-        self._band, self._carrier, self._suppress = band, carrier, suppress_impulses
+        self._slowest = speed if fit_speed else None
+        check_false_alarm(false_alarm)
         if start_time is not None and not getattr(start_time, "tzinfo", None):
             raise InputError(f"The start time must be a datetime with a zone, not {start_time!r}.")
         self._start_time = start_time and start_time.astimezone(UTC)
         self.frame_samples = frame_samples(frame, band, self._rate, len(sensors))
-        self._live, self._learner = np.arange(len(sensors)), None
+        live, learner = np.arange(len(sensors)), None
         if calibration:
             calibration = calibration if channels is None else calibration.select(channels)
             self.warnings = calibration.check(positions, band)
-            self._live = np.flatnonzero(calibration.gains)
-            calibration = calibration.select([calibration.channels[int(n)] for n in self._live])
-        self._given = calibration
-        self.array = SensorArray(sensors.positions[self._live], self._speed / np.mean(band))
-        if not calibration and method in _CALIBRATING_METHODS:
-            self._learner = Learner(self.array.positions, band, self._channels)
-        if method in _CALIBRATING_METHODS:
-            options["calibrate"] = not calibration
-        options["elevation"] = not self.array.is_line if elevation is None else elevation
-        if num_sources is None:
-            num_sources = min(_SOURCES_BY_DEFAULT, len(self.array) // 2)
-        self._call = {"method": method, "num_sources": num_sources, **options}
-        if not 0 < false_alarm_rate < 1:
-            raise InputError(f"The false-alarm rate is between 0 and 1, not {false_alarm_rate}.")
-        self._false_alarm_rate = false_alarm_rate
+            live = np.flatnonzero(calibration.gains)
+            calibration = calibration.select([calibration.channels[int(n)] for n in live])
+        self.array = array = SensorArray(sensors.positions[live], speed / np.mean(band))
+        if not calibration and method in CALIBRATING_METHODS:
+            learner = Learner(array.positions, band, numbers)
+        bins = {"band": band, "positions": array.positions, "speed": speed}
+        stream = self.frame_samples, self._rate, carrier, len(sensors), live
+        self._framer = Framer(*stream, **bins, suppress_impulses=suppress_impulses)
+        options["elevation"] = not (array.is_line or fit_speed) if elevation is None else elevation
+        options |= {"method": method, "false_alarm": false_alarm, "slowness": fit_speed}
+        self._finder = Finder(array, speed, calibration, learner, num_sources, **options)
         if max_gap is not None and not 0 <= max_gap < np.inf:
             raise InputError(f"The longest gap must be 0 seconds or more, not {max_gap}.")
         self._linker = Linker(_GAP_IN_FRAMES if max_gap is None else int(max_gap / self.frame))
-        self._pending: list[np.ndarray] = []
         self._num_frames = 0
 
     @property
@@ -139,99 +136,47 @@ class Tracker:
     @property
     def calibration(self) -> Calibration | None:
         """The one given, or what has been learned so far."""
-        return self._learner.calibration if self._learner else self._given
+        return self._finder.calibration
 
     def feed(self, block: Any) -> list[Frame]:
         """The frames that these samples, of shape (channels, samples), complete."""
-        samples = Recording.from_samples(block, self._rate).read()
-        if len(samples) != len(self._channels):
-            raise InputError(
-                f"There are {len(self._channels)} positions, but {len(samples)} channels. Samples "
-                "have shape (channels, samples)."
-            )
-        frames = []
-        while samples.size:
-            wanted = self.frame_samples - sum(part.shape[1] for part in self._pending)
-            # A copy, because a sound card writes its next block into the same memory.
-            self._pending.append(samples[:, :wanted][self._live])
-            samples = samples[:, wanted:]
-            if self._pending[-1].shape[1] == wanted:
-                parts, self._pending = self._pending, []
-                frames.append(self._frame(np.hstack(parts) if parts[1:] else parts[0]))
-        return frames
+        return [self._frame(heard) for heard in self._framer.feed(block)]
 
-    def _frame(self, samples: np.ndarray) -> Frame:
-        is_finite, clipped = np.isfinite(samples).all(), _is_clipped(samples)
-        wide = wideband(
-            Recording.from_samples(
-                samples if is_finite else np.zeros_like(samples), self._rate, self._carrier
-            ),
-            self._band,
-            positions=self.array.positions,
-            speed=self._speed,
-            suppress_impulses=self._suppress,
+    def follow(self, recording: Recording) -> Iterator[Frame]:
+        """Each frame as soon as it is finished. Another thread reads ahead."""
+        return (self._frame(heard) for heard in self._framer.read_ahead(recording))
+
+    def _frame(self, heard: Heard) -> Frame:
+        found = self._finder.find(heard)
+        spare = np.full(self._finder.num_slots - len(found.valid), np.nan)
+        angles, elevations, std, powers = (
+            np.append(x, spare) for x in (found.angles, found.elevations, found.std, found.powers)
         )
-        self._call["start"] = found = self._detect(wide, may_learn=not clipped)
+        tracks = np.full(len(angles), -1)
+        tracks[: found.valid.sum()] = self._link(found)
+        later = 0.0 if found.rejected is None else float(np.nan_to_num(found.rejected))
         self._num_frames += 1
         return Frame(
             (self._num_frames - 0.5) * self.frame,
             self._start_time,
-            found.angles,
-            found.elevations,
-            found.std,
-            found.powers,
-            self._link(found),
+            angles,
+            elevations * np.nan if self._slowest else elevations,
+            std,
+            powers,
+            tracks,
             *_by_angle(found),
-            clipped=clipped,
-            rejected=wide.rejected,
-            status=int(found.status if is_finite else Status.NOT_FINITE),
+            clipped=heard.clipped,
+            rejected=heard.wide.rejected + (1 - heard.wide.rejected) * later,
+            status=int(found.status if heard.is_finite else Status.NOT_FINITE),
+            speeds=self._slowest / cosines(elevations) if self._slowest else None,
         )
-
-    def _detect(self, wide: Wideband, may_learn: bool) -> Any:
-        """The estimate, with only the sources that stand out from the noise."""
-        divisor = self._learner.divisor if self._learner else self._given
-        snapshots = divisor.apply(wide.snapshots, wide.frequencies) if divisor else wide.snapshots
-        found = jax.device_get(
-            estimate_wideband(
-                snapshots,
-                self.array,
-                wide.frequencies,
-                self._speed,
-                centroids=wide.centroids,
-                **self._call,
-            )
-        )
-        if not found.valid.any():
-            return found
-        vectors = vectors_of(self.array, found.angles, found.elevations)[found.valid]
-        cycles = np.multiply.outer(wide.centroids, self.array.coordinates @ vectors.T)
-        scale = np.maximum(found.noise, 1e-3 * found.noise.mean())[:, None] ** -0.5
-        responses = scale * np.exp(2j * np.pi * cycles / np.mean(self._band))
-        num_beams = max(1, 2 * self.array.aperture * (1 if self.array.is_line else np.pi))
-
-        def test(responses: np.ndarray) -> np.ndarray:
-            is_heard = are_detected(snapshots * scale, responses, num_beams, self._false_alarm_rate)
-            return is_heard & (found.powers[found.valid] > 0)
-
-        # Gains that were fitted to noise would make a source of it, so they are left out at first.
-        is_detected = test(responses)
-        if self._learner and is_detected.any():
-            residual = self._learner.residual(found, wide.frequencies)
-            is_detected = test(responses * residual.response(wide.frequencies)[..., None])
-            if may_learn:
-                self._learner.add(residual, found)
-        return only_the_detected(found, is_detected, likeness(responses))
 
     def _link(self, found: Any) -> np.ndarray:
         beam, angles = beamwidth(self.array), found.angles[found.valid]
         places = vectors_of(self.array, angles, found.elevations[found.valid]) / beam
         errors = np.deg2rad(np.nan_to_num(found.std[found.valid])) / beam
         errors *= np.sin(np.deg2rad(angles)) if self.array.is_line else 1
-        tracks = np.full(len(found.valid), -1)
-        tracks[found.valid] = self._linker.link(
-            places, errors, 10 * np.log10(found.powers[found.valid])
-        )
-        return tracks
+        return self._linker.link(places, errors, 10 * np.log10(found.powers[found.valid]))
 
 
 def track(recording: Recording, positions: Any, **settings: Any) -> Iterator[Frame]:
@@ -262,31 +207,7 @@ def tracker_for(
 
 def frames_of(recording: Recording, tracker: Tracker) -> Iterator[Frame]:
     """Each frame as soon as it is finished."""
-    for block in recording.blocks(tracker.frame_samples):
-        yield from tracker.feed(block)
-
-
-def frame_samples(frame: float | None, band: Any, rate: float, num_channels: int) -> int:
-    longest = _MAX_FRAME_ELEMENTS // num_channels
-    if not 0 <= band[0] < band[1] < np.inf:
-        raise InputError(f"The band must be two rising frequencies, not {band[0]} and {band[1]}.")
-    if frame is None:
-        return min(round(max(1, round(_SNAPSHOTS_WANTED / (band[1] - band[0]))) * rate), longest)
-    if checked_positive(frame, "The frame") * rate > longest + 0.5:
-        raise InputError(f"A frame of these samples can last {longest / rate:.4g} s at most.")
-    return max(1, round(frame * rate))
-
-
-def _is_clipped(samples: np.ndarray) -> bool:
-    """Counting the next value in is slow, so only channels that repeat an extreme are counted."""
-    values = samples.view(samples.real.dtype)
-    ends = (values.max(axis=1, keepdims=True), values.min(axis=1, keepdims=True))
-    suspects = samples[np.count_nonzero((values == ends[0]) | (values == ends[1]), axis=1) > 4]
-    if not suspects.size:
-        return False
-    extremes = Extremes(len(suspects))
-    extremes.add(suspects)
-    return bool(extremes.clipped_share.any())
+    return tracker.follow(recording)
 
 
 def _by_angle(found: Estimate) -> tuple[np.ndarray, np.ndarray]:

@@ -23,6 +23,7 @@ _CROSSINGS_IN_A_FRAME = 16
 _FEWEST_FRAMES = 4
 _AMPLE_BINS = 128
 _MOST_BINS = 512
+_CACHED_ELEMENTS = 2**15
 
 
 class Wideband(NamedTuple):
@@ -107,10 +108,15 @@ def _snapshots(
 
 
 def _centroids(snapshots: np.ndarray, detuned: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
-    def shift(plain: np.ndarray, twin: np.ndarray, offset: float) -> np.ndarray:
-        adjoint = plain.conj().T.astype(complex)
-        return shared_shift(plain @ adjoint, (twin - offset * plain) @ adjoint)
+    offsets = (frequencies - frequencies.mean()).astype(np.float32)[:, None, None]
+    # Scaled, so that the products stay within single precision.
+    scales = 1 / np.abs(snapshots).max(axis=(1, 2), keepdims=True).clip(1e-30)
+    plain, twins = snapshots * scales, (detuned - offsets * snapshots) * scales
 
-    offsets = frequencies - frequencies.mean()
-    shifts = np.array(list(map(shift, snapshots, detuned, offsets)))
+    def shift(plain: np.ndarray, twins: np.ndarray) -> np.ndarray:
+        adjoint = plain.conj().swapaxes(1, 2)
+        return shared_shift(plain @ adjoint, twins @ adjoint)
+
+    blocks = min(len(plain), 1 + len(plain) * plain.shape[1] ** 2 // _CACHED_ELEMENTS)
+    shifts = np.concatenate(list(map(shift, *(np.array_split(x, blocks) for x in (plain, twins)))))
     return np.maximum(frequencies + shifts, frequencies / 2)

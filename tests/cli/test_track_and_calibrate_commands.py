@@ -165,7 +165,7 @@ def test_a_known_source_that_is_not_there_is_refused_unless_it_is_the_strongest(
         (f"track {ARGUMENTS} --band 60 1200", "Nyquist"),
         (f"track {ARGUMENTS} --gps line.csv", "--position"),
         (f"calibrate {ARGUMENTS} --known north", "--known takes"),
-        (f"calibrate {ARGUMENTS} --method cbf", "Only selfcal and robust"),
+        (f"calibrate {ARGUMENTS} --method cbf", "Only auto, selfcal and robust"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(line, cause):

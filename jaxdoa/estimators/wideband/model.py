@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
+from jaxdoa.core.lanes import stored
+from jaxdoa.core.manifold import Manifold
 from jaxdoa.estimators.refine import Reading
 from jaxdoa.estimators.scene import Scene
 
@@ -31,6 +33,13 @@ class Bins(NamedTuple):
     """Each frequency over the reference."""
 
 
+class _BinScene(Scene):
+    """XLA would work out the response's sines again for each of its many uses."""
+
+    def response(self, manifold: Manifold) -> Array:
+        return stored(super().response(manifold))
+
+
 class Model(NamedTuple):
     """Everything that is fitted."""
 
@@ -49,7 +58,7 @@ class Model(NamedTuple):
 
         def at(ratio: Array, log_powers: Array) -> Scene:
             log_powers = jnp.where(self.present, log_powers, -40)
-            return Scene(self.directions, log_powers, log_amplitudes, phases - ratio * lags)
+            return _BinScene(self.directions, log_powers, log_amplitudes, phases - ratio * lags)
 
         return jax.vmap(at)(relative, self.log_powers)
 

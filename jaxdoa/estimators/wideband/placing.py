@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Bool, Float
 
 from jaxdoa.core.loop import choose, iterate
@@ -15,13 +15,21 @@ from jaxdoa.core.matrices import diagonal, squared
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.refine import Reading, survey
 from jaxdoa.estimators.wideband.contract import Band, over_grids
-from jaxdoa.estimators.wideband.detection import Verdict, evidence, examine, smear, threshold
+from jaxdoa.estimators.wideband.detection import (
+    Verdict,
+    envelope,
+    evidence,
+    examine,
+    smear,
+    threshold,
+)
 from jaxdoa.estimators.wideband.fields import Field, no_field
 from jaxdoa.estimators.wideband.model import Bins, Model, first_spreads
 from jaxdoa.estimators.wideband.sensors import align, suspicion
 from jaxdoa.estimators.wideband.steps import Progress, advance, at_rest
 
 _STEPS_FOR_A_NEW_SOURCE = 4
+_STEPS_FROM_A_START = 12
 _MAX_MOVES = 3
 # After this many sources have been dropped, no other is tried.
 _MAX_DROPS = 2
@@ -31,6 +39,10 @@ _SETTLED_FIELD = 0.15
 # A source that is left out bends the gains by a share of its log-likelihood, which falls with the
 # number of sensors. Up to this much for each sensor, that is no more than noise does.
 _HARMLESS_SURPLUS = 2.0
+# Free gains make a source of noise, with up to this log-likelihood for each parameter.
+_BONUS_OF_AN_ERROR = 2.0
+# In beamwidths: a beam's steepest slope over its curvature at the peak.
+_STEEPEST_PULL = 0.26
 
 
 class Rules(NamedTuple):
@@ -59,6 +71,8 @@ class Placed(NamedTuple):
     """The log-likelihood that each source adds, beyond what one made of noise would."""
     surplus: Float[Array, ""]
     """The same for the best further source."""
+    pulls: Float[Array, " z"]
+    """How far that source, if it is real, may have drawn each direction."""
     converged: Array
     field: Field
     """The one that the fit allowed for."""
@@ -72,6 +86,8 @@ class _Search(NamedTuple):
     field: Field
     released: Array
     """Whether the gains are free."""
+    is_sure: Array
+    """Whether a source has been detected with no help from the gains, or far beyond it."""
     is_brief: Array
     is_move: Array
     """Whether a source was moved, so that the round counts only if it fits better."""
@@ -92,10 +108,12 @@ def place_sources(
     spectra = jnp.zeros((len(band.relative), manifold.num_points), one.dtype)
     verdict = Verdict(slots, slots, field, one)
     progress = at_rest(first, rules.plan)
-    nothing = Placed(progress, one, spectra, first.log_powers, slots, one, no, field, verdict)
+    nothing = Placed(
+        progress, one, spectra, first.log_powers, slots, one, slots, no, field, verdict
+    )
     search = iterate(
         partial(_play_round, band, data, manifold, rules),
-        _Search(first, field, no, ~no, no, one, zero, zero, zero, nothing),
+        _Search(first, field, no, no, ~no, no, one, zero, zero, zero, nothing),
         tolerance=0,
         max_steps=2 * len(slots) + _MAX_MOVES + 8,
     ).state
@@ -109,7 +127,8 @@ def _play_round(
     if rules.fits_field:
         data = replace(data, covariance=search.field.whitened(data.covariance, band.fields))
     bins, plan = Bins(data, band.relative), rules.plan
-    brief = jnp.where(search.model.present.any(), _STEPS_FOR_A_NEW_SOURCE, 1)
+    brief = jnp.where(search.steps == 0, _STEPS_FROM_A_START, _STEPS_FOR_A_NEW_SOURCE)
+    brief = jnp.where(search.model.present.any(), brief, 1)
     run = iterate(
         partial(advance, bins, manifold, plan, search.released, search.doubt),
         at_rest(search.model, plan),
@@ -120,7 +139,7 @@ def _play_round(
     result, extended = _look(band, manifold, rules, run.state, readings, search.field)
     result = result._replace(converged=run.converged)
     improved = ~(search.is_move & (result.objective <= search.best.objective + 0.5))
-    search = search._replace(best=choose(improved, result, search.best))
+    search = search._replace(best=lax.cond(improved, lambda: result, lambda: search.best))
     following, goes_on = _decide(search, improved, extended, readings, bins, rules)
     return following._replace(steps=search.steps + run.steps), goes_on
 
@@ -136,19 +155,19 @@ def _look(
     """How the fit stands, and the model with the best further source in its spare slot."""
     model, length, tests = progress.model, rules.plan.length, rules.false_alarm is not None
     rate = _USUAL_FALSE_ALARM if rules.false_alarm is None else rules.false_alarm
-    least, others = threshold(rate, len(band.relative), manifold), 10**4
+    least = threshold(rate, manifold)
     scenes = model.scenes(band.relative)
     ratios, spectra = over_grids(survey, band.manifolds, readings, scenes)
     clear = ratios
     if tests:
         beams = squared(readings.posterior.response).sum(axis=1)
         clear /= 1 + (beams[..., None] * smear(band, model.directions, manifold.grid)).sum(axis=1)
-    needs = evidence(1 / jax.vmap(diagonal)(readings.posterior.covariance), length, others) - least
+    needs = evidence(1 / jax.vmap(diagonal)(readings.posterior.covariance), length, least)
     needs = jnp.where(model.present, needs, -jnp.inf)
     spare = _is_least(needs)
     outside = (model.present & ~spare & ~jnp.asarray(manifold.in_sector(model.directions))).sum()
     allowed = manifold.in_sector(manifold.grid) | (outside < rules.outside)
-    gains = jnp.where(allowed, evidence(clear, length, others) - least, -jnp.inf)
+    gains = jnp.where(allowed, evidence(clear, length, least), -jnp.inf)
 
     point = jnp.argmax(gains)
     powers = spectra[:, point] * (1 - 1 / jnp.maximum(ratios[:, point], 1.05))
@@ -157,19 +176,23 @@ def _look(
         present=model.present | spare,
         log_powers=jnp.where(spare, jnp.log(powers + 1e-12)[:, None], model.log_powers),
     )
+    shares = (powers.sum() / jnp.exp(model.log_powers).sum(axis=0)).clip(0, 1)
+    gaps = manifold.distances(model.directions, manifold.grid[..., point, None])[:, 0]
+    width = jnp.minimum(manifold.beamwidth * band.relative.max() / band.relative.mean(), 1)
+    pulls = _STEEPEST_PULL * width * shares * envelope(gaps / width)
     ones = jnp.ones_like(needs)
     verdict = Verdict(ones, ones, field, ones[0])
     if tests:
         # The newcomer is judged last, so that it takes nothing from the others.
-        is_tried = spare & ~model.present & (gains.max() > 0)
-        merits = jnp.where(is_tried, -2 * least, needs)
+        is_tried = spare & ~model.present & (gains.max() > -(len(ratios) ** 0.5))
+        merits = jnp.where(is_tried, jnp.finfo(needs.dtype).min, needs)
         directions = jnp.where(is_tried, extended.directions, model.directions)
         verdict = examine(band, directions, merits, scenes.gains, model.noise.levels, least)
     objective = length * readings.log_likelihood.sum() + model.log_prior
     corrections = jax.vmap(jnp.multiply)(readings.corrections[0], jnp.ones_like(model.log_powers))
     no = jnp.bool_(False)
     placed = Placed(
-        progress, objective, spectra, corrections, needs, gains.max(), no, field, verdict
+        progress, objective, spectra, corrections, needs, gains.max(), pulls, no, field, verdict
     )
     return placed, extended
 
@@ -185,10 +208,13 @@ def _decide(
     is_settled = shift.mean() < _SETTLED_FIELD
     suspect = suspicion(readings, bins, plan) >= rules.gain_threshold
     suspect = (suspect | (rules.gain_threshold == 0)) & plan.calibrate & ~search.released
+    bonus = _BONUS_OF_AN_ERROR * model.errors.size
+    is_sure = search.is_sure | (verdict.margins.max() > search.released * bonus)
+    strict = jnp.where(is_sure | (rules.false_alarm is None), verdict.margins, -1)
     # Wrong gains make a source look like rough noise, so it is not yet held to the full test.
-    margins = jnp.where(suspect | ~is_settled, verdict.plain_margins, verdict.margins)
+    margins = jnp.where(suspect | ~is_settled, verdict.plain_margins, strict)
     is_first = ~model.present.any() & (search.drops == 0)
-    admitted = jnp.where(is_first, verdict.plain_margins, verdict.margins) > 0
+    admitted = jnp.where(is_first, verdict.plain_margins, strict) > 0
     failing = model.present & ~(margins > 0)
     may_move = (best.surplus > jnp.maximum(best.needs.min() / 2, 0)) & (search.moves < _MAX_MOVES)
     calls = jnp.stack(
@@ -216,7 +242,17 @@ def _decide(
     doubt = jnp.where(released & ~calls.any() & (search.doubt == 1), jnp.maximum(doubt, 1), 1)
     field = choose(calls.any() & ~moves, field, search.field)
     counts = search.moves + moves, search.drops + drops, search.steps
-    following = _Search(model, field, released, adds & ~released, moves, doubt, *counts, best)
+    following = _Search(
+        model,
+        field,
+        released,
+        is_sure & model.present.any(),
+        adds & ~released,
+        moves,
+        doubt,
+        *counts,
+        best,
+    )
     return following, calls.any() | (doubt > 1)
 
 

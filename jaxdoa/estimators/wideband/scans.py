@@ -72,15 +72,14 @@ def _tested(found: BandFit, band: Band, manifold: Manifold, false_alarm: float |
         return found
     fit, levels = found.fit, band.trials.levels
     merits = jnp.where(fit.valid, fit.powers, -jnp.inf)
-    least = threshold(false_alarm, len(levels), manifold)
+    least = threshold(false_alarm, manifold)
     # A sensor's level is the only measure of its noise that these methods have.
     by_sensor = levels.mean(axis=0)
     by_sensor = jnp.maximum(by_sensor, by_sensor.mean() / 100) + 1e-12
     ones = jnp.ones(levels.shape, band.trials.covariance.dtype)
     verdict = examine(band, fit.directions, merits, ones, by_sensor * ones.real, least)
-    return found._replace(
-        fit=fit._replace(valid=fit.valid & (verdict.margins > 0) & (fit.powers > 0))
-    )
+    valid = fit.valid & (verdict.margins > 0) & (fit.powers > 0)
+    return found._replace(fit=fit._replace(valid=valid, expects_all=False))
 
 
 def _steer(

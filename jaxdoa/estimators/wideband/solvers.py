@@ -123,7 +123,8 @@ def _fit(
     rules = rules._replace(outside=count - (num_sources or 0))
     best, steps = place_sources(band, data, manifold, first, rules)
     found = _describe(band, manifold, best, wanted)
-    fit = found.fit._replace(steps=steps, expects_all=num_sources is not None)
+    expects_all = num_sources is not None if rules.fits_field else rules.false_alarm is None
+    fit = found.fit._replace(steps=steps, expects_all=expects_all)
     return found._replace(fit=_with_findings(fit, band, best) if rules.fits_field else fit)
 
 
@@ -139,13 +140,14 @@ def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> Band
     # What the unknown sensors add to every source's variance.
     added = (variances.directions - variances.held).clip(0)
     common = added.min(axis=-1, where=model.present, initial=added.max())
+    biases = best.pulls * (best.surplus > _CERTAIN)
     notable = max(_CERTAIN, _NOTABLE * len(band.relative) * band.num_snapshots)
     unmodelled = model.present.all() & (best.surplus > notable)
     status = jnp.where(best.converged, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
     gain_std, phase_std = jnp.sqrt(jnp.abs(variances.errors[:2]))
     fit = Fit(
         directions=model.directions[..., kept],
-        variances=variances.directions[..., kept] - common[..., None],
+        variances=(variances.directions + biases**2)[..., kept] - common[..., None],
         powers=bin_powers[:, kept].sum(axis=0),
         noise=band.loudness @ best.field.true_noise(model.noise.levels),
         spectrum=jnp.maximum(lines, band.loudness @ best.spectra),

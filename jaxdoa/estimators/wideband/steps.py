@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, diagonal, invert, squared
+from jaxdoa.core.matrices import _invert_by_elimination, add_diagonal, diagonal, invert, squared
 from jaxdoa.estimators import ramp
 from jaxdoa.estimators.newton import Plan, next_rate
 from jaxdoa.estimators.refine import Reading
@@ -21,6 +21,9 @@ from jaxdoa.estimators.wideband.model import Bins, Model
 _LONGEST_TURN_BEAMWIDTHS = 0.25
 _LONGEST_ERROR_STEP = 0.7
 _PINNED = 1e12
+_LARGEST_ELIMINATED = 160
+# That of a prior on each log-power, which keeps a faint bin out of the directions' step.
+_POWER_PRECISION = 1.0
 # Signal over noise in a beam. A source is never taken to be fainter in any bin.
 _FAINTEST = 3e-3
 
@@ -72,9 +75,14 @@ def advance(
     """
     model, count = last.model, last.model.directions.size
     readings, beamwidth = model.read(bins), jnp.minimum(manifold.beamwidth, 1)
-    full_step = partial(_full_step, readings, model, bins, beamwidth, doubt)
-    held = partial(full_step, replace(plan, calibrate=False))
-    full = lax.cond(released, partial(full_step, plan), held) if plan.calibrate else held()
+    score = partial(_pooled_score, readings, model, bins, doubt)
+    full = _step_of_directions(*score(replace(plan, calibrate=False)), model, beamwidth)
+    if plan.calibrate:
+
+        def with_sensors(held: _FullStep) -> _FullStep:
+            return _step_of_all(*score(plan), model, beamwidth, plan, held)
+
+        full = lax.cond(released, with_sensors, lambda held: held, full)
     decrement = full.step @ full.slope
     rate = next_rate(full.slope @ last.step, last.rate, last.decrement)
     # Directions and delays trade off, so they are slowed together.
@@ -100,27 +108,23 @@ def advance(
     return Progress(model, step, rate, decrement, full.variances), change
 
 
-def _full_step(
-    readings: Reading, model: Model, bins: Bins, beamwidth: Array, doubt: Array, plan: Plan
-) -> _FullStep:
-    """Newton's step on the directions, and on the sensors' errors if the plan calibrates."""
-    count, shape = model.directions.size, model.directions.shape
-    slope, fisher = _pooled_score(readings, model, bins, plan, doubt)
-    prior, zeros = jnp.full(count, beamwidth**-2), jnp.zeros_like(model.errors)
-    rounding = 30 * jnp.finfo(fisher.dtype).eps
-    covariance = invert(
-        add_diagonal(fisher[:count, :count], prior + rounding * diagonal(fisher)[:count])
-    )[0]
-    held = diagonal(covariance).reshape(shape)
-    if not plan.calibrate:
-        step, slope = (jnp.append(x, zeros) for x in (covariance @ slope, slope))
-        return _FullStep(step, slope, zeros[0], model.spreads, Variances(held, held, zeros))
+def _step_of_directions(slope: Array, fisher: Array, model: Model, beamwidth: Array) -> _FullStep:
+    """Newton's step with the sensors held."""
+    covariance, zeros = _covariance(fisher, beamwidth**-2), jnp.zeros_like(model.errors)
+    held = diagonal(covariance).reshape(model.directions.shape)
+    step, slope = (jnp.append(x, zeros) for x in (covariance @ slope, slope))
+    return _FullStep(step, slope, zeros[0], model.spreads, Variances(held, held, zeros))
 
+
+def _step_of_all(
+    slope: Array, fisher: Array, model: Model, beamwidth: Array, plan: Plan, held: _FullStep
+) -> _FullStep:
+    """Newton's step on the directions and the sensors' errors together."""
+    count, shape = model.directions.size, model.directions.shape
     slope, fisher, level = _without_common_gain(slope, fisher, count)
     free = ~ramp.is_trusted(plan.trusted, model.errors.shape[1])
     precisions = jnp.where(free, model.precisions, _PINNED)
-    prior = jnp.append(prior, precisions) + rounding * diagonal(fisher)
-    covariance = invert(add_diagonal(fisher, prior))[0]
+    covariance = _covariance(fisher, jnp.append(jnp.full(count, beamwidth**-2), precisions))
     slope = slope.at[count:].add(-(precisions * model.errors).ravel())
     step, spread = covariance @ slope, diagonal(covariance)
     errors, size = spread[count:].reshape(3, -1), len(level)
@@ -128,12 +132,18 @@ def _full_step(
     spreads = moved.with_spreads(free * (1 - precisions * errors).clip(0)).spreads
     mixed = diagonal(covariance[-size:, -2 * size : -size])
     errors = errors.at[1].add(errors[2] - 2 * mixed)
-    variances = Variances(spread[:count].reshape(shape), held, errors)
+    variances = Variances(spread[:count].reshape(shape), held.variances.held, errors)
     return _FullStep(step, slope, level, spreads, variances)
 
 
+def _covariance(fisher: Array, prior: Array) -> Array:
+    system = add_diagonal(fisher, prior + 30 * jnp.finfo(fisher.dtype).eps * diagonal(fisher))
+    # LAPACK's threads would spin on the core that is reading the next frame.
+    return (_invert_by_elimination if 4 < len(system) <= _LARGEST_ELIMINATED else invert)(system)[0]
+
+
 def _pooled_score(
-    readings: Reading, model: Model, bins: Bins, plan: Plan, doubt: Array
+    readings: Reading, model: Model, bins: Bins, doubt: Array, plan: Plan
 ) -> tuple[Array, Array]:
     """The gradient and Fisher matrix of all the bins, by the directions and then the errors."""
     count, size = model.directions.size, model.errors.shape[1]
@@ -142,7 +152,12 @@ def _pooled_score(
         slopes = manifold.phase_slopes(model.directions)
         by = reading.slope if plan.calibrate else reading.slope[:2]
         slope = jnp.concatenate([part.ravel() for part in by])
-        return slope, information(reading.posterior, slopes, plan.calibrate)
+        fisher = information(reading.posterior, slopes, plan.calibrate)
+        # The bin's powers are unknown too, and a close pair's trade off with its directions.
+        own = slice(count, count + len(model.present))
+        curvatures = fisher[own, own].sum(axis=1, keepdims=True) + _POWER_PRECISION / plan.length
+        follow = fisher[own] / curvatures
+        return slope - slope[own] @ follow, fisher - fisher[own].T @ follow
 
     slopes, fishers = jax.vmap(for_bin)(bins.data.manifold, readings)
     probed = slice(-size, None) if plan.calibrate else slice(count)

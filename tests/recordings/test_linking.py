@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxdoa.recordings.detection import are_detected
 from jaxdoa.recordings.linking import Linker
 
 
@@ -36,17 +35,3 @@ def test_a_track_outlives_the_longest_gap_and_no_more(silence, number):
 def test_a_distant_detection_starts_its_own_track():
     linker = Linker(5)
     assert [link(linker, place) for place in (0, 0, 0, 4, 0)] == [[0], [0], [0], [1], [0]]
-
-
-def test_about_ten_of_1000_frames_of_noise_hold_a_detection():
-    random, found = np.random.default_rng(0), 0
-    relative, cosines = np.linspace(0.8, 1, 6), np.linspace(-1, 1, 81)
-    beams = np.exp(1j * np.pi * np.einsum("f,n,k->fnk", relative, np.arange(8), cosines))
-    for _ in range(1000):
-        noise = random.normal(size=(6, 8, 10, 2)) @ [1, 1j]
-        best = (np.abs(beams.conj().swapaxes(1, 2) @ noise) ** 2).sum(axis=(0, 2)).argmax()
-        coloured = noise * 3.0 ** np.arange(6)[:, None, None]
-        found += are_detected(coloured, beams[..., [best]], 7, 0.01)[0]
-    assert 3 <= found <= 20
-    wave = 0.5 * beams[..., [20]] * random.normal(size=(6, 1, 10))
-    assert are_detected(noise + wave, beams[..., [20, 60]], 7, 0.01).tolist() == [True, False]

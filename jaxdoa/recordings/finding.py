@@ -1,0 +1,73 @@
+"""Finds each frame's sources, starting from the last frame's and from the sensors' responses."""
+
+from typing import Any
+
+import jax
+
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.estimators.wideband import estimate_wideband
+from jaxdoa.estimators.wideband.inputs import default_slots
+from jaxdoa.recordings.calibration import Calibration
+from jaxdoa.recordings.framing import Heard
+from jaxdoa.recordings.learning import Learner
+
+CALIBRATING_METHODS = ("auto", "selfcal", "robust")
+# For a method that cannot count.
+_SOURCES_BY_DEFAULT = 3
+# Empty slots cost time too, so `auto` gets more only once it has filled these.
+_FIRST_SLOTS = 5
+# The standard deviations by which the gains must have moved, to be fitted before they are due.
+_SUDDEN_CHANGE = 3.0
+
+
+class Finder:
+    """Calls `estimate_wideband` with `options`, after dividing out a calibration.
+
+    That is the one `given`, or the `learner`'s, which it then improves.
+    """
+
+    def __init__(
+        self,
+        array: SensorArray,
+        speed: float,
+        given: Calibration | None,
+        learner: Learner | None,
+        num_sources: int | None,
+        **options: Any,
+    ) -> None:
+        self._array, self._speed, self._given, self._learner = array, speed, given, learner
+        self._options = options
+        if options["method"] in CALIBRATING_METHODS:
+            options["calibrate"] = learner is not None
+        most = default_slots(len(array))
+        self._counts = options["method"] == "auto"
+        if num_sources is not None:
+            self.num_slots = first = num_sources
+        elif self._counts:
+            self.num_slots, first = most, min(most, _FIRST_SLOTS)
+        else:
+            self.num_slots = first = min(most, _SOURCES_BY_DEFAULT)
+        options["max_sources" if self._counts else "num_sources"] = first
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The one given, or what has been learned so far."""
+        return self._learner.calibration if self._learner else self._given
+
+    def find(self, heard: Heard) -> Any:
+        """The frame's `Estimate`, on the host."""
+        wide, learner = heard.wide, self._learner
+        divisor = learner.divisor if learner else self._given
+        snapshots = divisor.apply(wide.snapshots, wide.frequencies) if divisor else wide.snapshots
+        given = snapshots, self._array, wide.frequencies, self._speed
+        options: dict[str, Any] = {"centroids": wide.centroids}
+        if self._counts and learner:
+            options["gain_threshold"] = 0.0 if learner.is_due else _SUDDEN_CHANGE
+        found: Any = jax.device_get(estimate_wideband(*given, **options | self._options))
+        self._options["start"] = found
+        if found.valid.all() and len(found.valid) < self.num_slots:
+            self._options["max_sources"] = self.num_slots
+            return self.find(heard)
+        if learner and found.valid.any() and not heard.clipped:
+            learner.add(found, wide.frequencies)
+        return found
