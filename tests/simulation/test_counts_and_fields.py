@@ -97,7 +97,7 @@ def test_a_study_of_counting_with_and_without_a_source(monkeypatch, tmp_path):
     np.testing.assert_array_equal(results.count_rate, [[0, 1], [1, 1]])
     np.testing.assert_array_equal(results.miss_rate, [[np.nan, 0], [np.nan, 0]])
     labels = [panel.get_ylabel() for panel in plot_study(results).axes]
-    assert [label.split()[-1] for label in labels] == ["(degrees)", "count", "alarm"]
+    assert [label.split()[-1] for label in labels] == ["(degrees)", "right", "alarm"]
 
 
 @pytest.mark.parametrize(
