@@ -26,6 +26,11 @@ def designed(positions=LINE, wavelength=1.0, **change):
     return design_line(SensorArray(positions, wavelength), **TASK | change)
 
 
+@pytest.fixture(scope="module")
+def found():
+    return designed()
+
+
 def highest_sidelobe_db(offsets):
     """Of the beam at the sector's edge, which sees the widest range of cosines."""
     beam = np.abs(
@@ -53,8 +58,8 @@ def test_a_design_keeps_its_limits_in_any_unit(seed):
     assert found.after.rms < 0.4 * found.before.rms
 
 
-def test_an_estimator_confirms_the_gain_on_simulated_data():
-    found, errors = designed(), []
+def test_an_estimator_confirms_the_gain_on_simulated_data(found):
+    errors = []
     for placement in (found.before, found.after):
         data = np.array(
             [
@@ -103,10 +108,10 @@ def test_bad_designs_are_named(change, message):
         designed(**change)
 
 
-def test_the_command_writes_a_geometry_and_a_picture(tmp_path):
+def test_the_command_writes_a_geometry_and_a_picture(found, tmp_path):
     scenario, table, picture = (tmp_path / name for name in ("a.toml", "a.csv", "a.png"))
     scenario.write_text("starts = 8\n" + EXAMPLE.read_text())
-    printed, found = run(scenario, "--output", table, "--picture", picture).stdout, designed()
+    printed = run(scenario, "--output", table, "--picture", picture).stdout
     assert f"{found.before.rms:#.4g}" in printed and f"{found.after.rms:#.4g}" in printed
     np.testing.assert_allclose(read_geometry(table).positions[:, 0], found.after.array.positions)
     assert picture.read_bytes().startswith(b"\x89PNG")
