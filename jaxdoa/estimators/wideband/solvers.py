@@ -4,9 +4,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.lanes import stored
+from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import add_diagonal, apart, phasor, squared
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.core.result import Status
@@ -111,14 +114,16 @@ def _fit(
     unknown = jnp.full((*band.start.shape[:-1], count - wanted), jnp.nan, band.start.dtype)
     start = jnp.concatenate([band.start, unknown], axis=-1)
     present = jnp.isfinite(start.reshape(-1, count)).all(axis=0)
-    shared = noise.levels.mean(axis=1, keepdims=True) / (2 * count)
+    directions = jnp.where(present, start, manifold.grid[..., :1])
+    level = noise.levels.mean(axis=1, keepdims=True)
+    shares = _first_shares(band, directions, present)
     first = Model(
-        directions=jnp.where(present, start, manifold.grid[..., :1]),
+        directions=directions,
         present=present,
-        log_powers=jnp.log(shared).repeat(count, axis=1),
-        errors=jnp.zeros((3, size), shared.dtype),
-        spreads=first_spreads().astype(shared.dtype),
-        noise=noise,
+        log_powers=jnp.log(level * shares),
+        errors=jnp.zeros((3, size), level.dtype),
+        spreads=first_spreads().astype(level.dtype),
+        noise=noise._replace(levels=noise.levels * (1 - shares @ present)[:, None]),
     )
     rules = rules._replace(outside=count - (num_sources or 0))
     best, steps = place_sources(band, data, manifold, first, rules)
@@ -126,6 +131,15 @@ def _fit(
     expects_all = num_sources is not None if rules.fits_field else rules.false_alarm is None
     fit = found.fit._replace(steps=steps, expects_all=expects_all)
     return found._replace(fit=_with_findings(fit, band, best) if rules.fits_field else fit)
+
+
+def _first_shares(band: Band, directions: Directions, present: Array) -> Float[Array, "b z"]:
+    """Of each bin's power, from a beam toward each source. A tenth is left for the noise."""
+    steering = stored(jax.vmap(lambda x: x.steering(directions))(band.manifolds))
+    beams = (steering.conj() * (band.trials.covariance @ steering)).real.sum(axis=1)
+    size, totals = steering.shape[1], band.trials.levels.sum(axis=1, keepdims=True) + _SILENCE
+    shares = (present * (beams / totals - 1) / (size - 1)).clip(0.1 / size)
+    return shares / jnp.maximum(shares.sum(axis=1, keepdims=True) / 0.9, 1)
 
 
 def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> BandFit:
