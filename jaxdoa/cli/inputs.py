@@ -32,6 +32,10 @@ Sector = Annotated[
     tuple[float, float] | None,
     Option(metavar="FROM TO", help="Angles to search. Azimuths run anticlockwise from +x."),
 ]
+FalseAlarm = Annotated[
+    float | None,
+    Option(metavar="P", help="The chance that noise is counted as a source. By default 0.01."),
+]
 Start = Annotated[float, Option(metavar="S", help="Seconds to skip.")]
 Duration = Annotated[float | None, Option(metavar="S", help="Seconds to use. All, if not given.")]
 Channels = Annotated[

@@ -10,6 +10,9 @@ from typer import Option
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.printing import print_json, print_table, print_warnings
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.recordings.recording import checked_positive
 
 _COLUMNS = {
     "channel": ("channel", "d"),
@@ -26,6 +29,7 @@ _COLUMNS = {
 def inspect(
     files: inputs.Files,
     array: inputs.Array = None,
+    speed: inputs.Speed = None,
     band: inputs.Band = None,
     start: inputs.Start = 0.0,
     duration: inputs.Duration = None,
@@ -33,6 +37,10 @@ def inspect(
     output: Annotated[
         Path, Option("--output", "--plot", metavar="FILE", help="Where to save the picture.")
     ] = Path("jaxdoa-inspect.png"),
+    plot_array: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Draw the array and its beam. Needs --array, --speed, --band."),
+    ] = None,
     as_json: inputs.AsJson = False,
     sample_rate: inputs.SampleRate = None,
     carrier: inputs.Carrier = None,
@@ -48,6 +56,11 @@ def inspect(
     from jaxdoa.plots.style import save
 
     inputs.check_picture(output, [*files, array])
+    if plot_array:
+        array, speed, band = inputs.required(array, speed, band)
+        inputs.check_picture(plot_array, [*files, array])
+        if plot_array.resolve() == output.resolve():
+            raise InputError(f"{output} cannot hold both pictures. Choose another name for one.")
     chosen, positions = inputs.parse_channels(channels), None
     options: dict[str, Any] = {
         "sample_rate": sample_rate,
@@ -68,6 +81,13 @@ def inspect(
     print_warnings(document["warnings"])
     save(health_figure(health, recording), output)
     typer.echo(f"Saved {output}", err=True)
+    if plot_array and speed is not None and band:
+        from jaxdoa.plots import array as drawing
+
+        # Grating lobes appear first at the top of the band.
+        wavelength = checked_positive(speed, "The speed") / band[1]
+        save(drawing.plot_array(SensorArray(positions, wavelength)), plot_array)
+        typer.echo(f"Saved {plot_array}", err=True)
 
 
 def _document(health: recordings.Health, recording: recordings.Recording) -> dict[str, Any]:

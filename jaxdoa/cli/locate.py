@@ -9,30 +9,13 @@ from typer import Option
 
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
-from jaxdoa.cli.printing import print_json, print_table, print_warnings
+from jaxdoa.cli.located import print_tables
+from jaxdoa.cli.printing import print_json, print_warnings
 from jaxdoa.recordings.calibration import load_calibration
 from jaxdoa.recordings.locating import require_method
 
-_SOURCE_COLUMNS = {
-    "angle": ("from axis °", ".2f"),
-    "std": ("± °", ".2g"),
-    "from_broadside": ("from broadside °", "+z.2f"),
-    "compass": ("compass °", "05.1f"),
-    "elevation": ("elevation °", "+z.1f"),
-    "elevation_std": ("± °", ".2g"),
-    "speed": ("speed m/s", ".5g"),
-    "speed_std": ("± m/s", ".3g"),
-    "power_db": ("power dB", "z.1f"),
-    "frequency": ("Hz", ".7g"),
-}
-_SENSOR_COLUMNS = {
-    "channel": ("channel", "d"),
-    "gain_db": ("gain dB", "+z.1f"),
-    "phase": ("phase °", "+z.1f"),
-    "delay": ("delay s", "+z.2e"),
-    "noise_db": ("noise dB", "z.1f"),
-    "flags": ("flags", "s"),
-}
+_DB_PER_NEPER = 20 / np.log(10)
+_LEARNT = ("gain_spread", "phase_spread", "dof", "diffuse", "misfit")
 
 
 def locate(
@@ -40,8 +23,11 @@ def locate(
     array: inputs.Array = None,
     speed: inputs.Speed = None,
     band: inputs.Band = None,
-    num_sources: Annotated[int, Option(metavar="N", help="How many sources to report.")] = 1,
-    method: Annotated[str, Option(metavar="NAME", help="selfcal, robust, music...")] = "selfcal",
+    num_sources: Annotated[
+        int | None, Option(metavar="N", help="How many sources to report. Otherwise all are found.")
+    ] = None,
+    method: Annotated[str, Option(metavar="NAME", help="auto, selfcal, robust, music...")] = "auto",
+    false_alarm: inputs.FalseAlarm = None,
     trusted: Annotated[
         str | None, Option(metavar="LIST", help="Channels known to be calibrated, such as 0,7.")
     ] = None,
@@ -91,6 +77,7 @@ def locate(
         band=band,
         num_sources=num_sources,
         method=method,
+        false_alarm=false_alarm,
         trusted=inputs.parse_channels(trusted) or (),
         elevation=elevation,
         sector=sector,
@@ -99,7 +86,7 @@ def locate(
         keep_dc=keep_dc,
     )
     document = _document(located, recording, method)
-    (print_json if as_json else _print_tables)(document)
+    (print_json if as_json else print_tables)(document)
     print_warnings(document["warnings"])
     if plot:
         from jaxdoa.plots.located import located_figure
@@ -112,7 +99,9 @@ def locate(
 def _document(
     located: recordings.Located, recording: recordings.Recording, method: str
 ) -> dict[str, Any]:
+    """What `--json` prints, and the tables are made from."""
     found, array, compass = located.estimate, located.array, located.compass_bearings
+    cause = located.diagnosis.cause
     *bins, _, length = located.band.snapshots.shape
     unknown = np.full(len(located.angles), np.nan)
     spreads = unknown if found.elevation_std is None else found.elevation_std[found.valid]
@@ -144,7 +133,9 @@ def _document(
         {
             "channel": located.channels[n],
             "gain_db": gain_db[n],
+            "gain_db_std": None if found.gain_std is None else _DB_PER_NEPER * found.gain_std[n],
             "phase": np.angle(found.gains[n], deg=True),
+            "phase_std": None if found.phase_std is None else found.phase_std[n],
             "delay": None if found.delays is None else found.delays[n],
             "noise_db": noise_db[n],
             "flags": flags,
@@ -156,6 +147,9 @@ def _document(
         "sources": sources,
         "sensors": sensors,
         "warnings": located.warnings,
+        "doubts": [str(doubt.name).lower() for doubt in located.diagnosis.doubts],
+        "cause": cause
+        and {"kind": str(cause.doubt.name).lower(), "order": cause.order, "scale": cause.scale},
         "common_offset_std": located.common_offset,
         "axis": array.axis.round(6) + 0.0 if array.is_line else None,
         "method": method,
@@ -165,50 +159,7 @@ def _document(
         "num_bins": bins[0] if bins else 1,
         "num_snapshots": length,
         "rejected": located.rejected,
+        **{name: getattr(found, name) for name in _LEARNT},
         "duration": recording.duration,
         "start_time": recording.start_time and recording.start_time.isoformat(),
     }
-
-
-def _print_tables(document: dict[str, Any]) -> None:
-    began = f" from {document['start_time']}" if document["start_time"] else ""
-    where = "at {frequency:.7g} Hz (wavelength {wavelength:.4g} m)"
-    if document["num_bins"] > 1:
-        where = "in each of {num_bins} bins from {band[0]:.7g} to {band[1]:.7g} Hz"
-    heading = "{method} on {num_snapshots} snapshots, {duration:.4g} s{began}, " + where
-    typer.echo(heading.format(**document, began=began))
-    if document["rejected"]:
-        typer.echo(f"{100 * document['rejected']:.2g}% of the samples were rejected as impulses.")
-    typer.echo("\nSources, strongest first" if document["sources"] else "\nNo source was found.")
-    (_print_azimuths if document["axis"] is None else _print_angles)(document)
-    if offset := document["common_offset_std"]:
-        typer.echo(
-            f"Blind calibration leaves an offset common to all sources, of about ±{offset:.2g}° at "
-            "broadside.\nIt is included in ±. Calibrated channels (--trusted) can remove it."
-        )
-    sensors, columns = document["sensors"], _SENSOR_COLUMNS
-    if any(sensor["gain_db"] or sensor["phase"] for sensor in sensors):
-        typer.echo("\nSensors: the response of each, to be divided out")
-    else:
-        typer.echo("\nSensors: this method takes their gains and phases to be right")
-        columns = {key: columns[key] for key in ("channel", "noise_db", "flags")}
-    print_table(columns, sensors)
-
-
-def _print_angles(document: dict[str, Any]) -> None:
-    print_table(_SOURCE_COLUMNS, document["sources"])
-    axis = ", ".join(f"{part:.3g}" for part in document["axis"])
-    typer.echo(f"The axis points along (x, y, z) = ({axis}). ± is one standard error.")
-    if any(source["compass"] is not None for source in document["sources"]):
-        typer.echo("Compass bearings take y as north. A line cannot tell one from its mirror.")
-
-
-def _print_azimuths(document: dict[str, Any]) -> None:
-    columns = _SOURCE_COLUMNS | {"angle": ("azimuth °", ".2f")}
-    print_table(columns | {"mirror": ("or azimuth, elevation °", ".1f")}, document["sources"])
-    typer.echo(
-        "Azimuths run anticlockwise from +x, and compass bearings clockwise from +y, taken as "
-        "north.\n± is one standard error."
-    )
-    if any(source["mirror"] for source in document["sources"]):
-        typer.echo("The direction is ambiguous: a flat array cannot tell its two sides apart.")

@@ -47,5 +47,6 @@ def print_table(columns: Mapping[str, tuple[str, str]], rows: Sequence[Mapping[s
 
 def _cell(value: Any, spec: str) -> str:
     if isinstance(value, list):
-        return ", ".join(_cell(item, spec) for item in value)
+        between = "; " if value and isinstance(value[0], list) else ", "
+        return between.join(filter(None, (_cell(item, spec) for item in value)))
     return "" if value is None else format(value, spec)

@@ -75,7 +75,8 @@ _DOUBT_ADVICE = {
     ),
     Doubt.FAINT: "No source stands out of the noise, so the bearings may be chance.",
     Doubt.MISFIT: (
-        "The data hold more than the sources reported, such as weaker or coherent arrivals."
+        "The data hold more than the sources reported, such as weaker or coherent arrivals, or "
+        "noise that the sensors share."
     ),
     Doubt.LARGE_ERRORS: (
         "The sensors' responses are too far apart to be ordinary errors, so the bearings cannot "

@@ -25,9 +25,10 @@ _CHANCE = 1e-3
 # With too few sensors for such odds, it is enough to leave this share of a gross misfit.
 _MOST_LEFT_OF_GROSS = 0.08
 _TIE = 1.2
+_OUTLIER = 6.0
 _SUSPECTS = 8
 _FINALISTS = 4
-LEAST_SCALE_ERROR = 0.04
+LEAST_SCALE_ERROR = 0.08
 _AT_ONCE_BEAMWIDTHS = 0.03
 
 
@@ -44,7 +45,7 @@ class Cause(NamedTuple):
 
 class _Rival(NamedTuple):
     cause: Cause
-    unexplained: float
+    waves: Waves
     tries: int
     """How many of its kind it is the best of."""
 
@@ -78,17 +79,28 @@ def likely_cause(
     freedom = spare * min(len(bins) * signal.shape[-1], 2)
 
     def log_chance(rival: _Rival) -> float:
-        left = max(rival.unexplained / given.unexplained, 1e-4)
+        left = max(rival.waves.unexplained / given.unexplained, 1e-4)
         return np.log(rival.tries) + freedom / 2 * np.log(left)
 
-    rivals = filter(None, [_other_speed(fitter, array), _other_order(fitter, given, names)])
-    best = min(rivals, key=log_chance, default=None)
-    if best is None or best.unexplained > min(_MOST_LEFT * given.unexplained, _GROSS):
+    reordered = _other_order(fitter, given, names)
+    if _mends_two_outliers(reordered, given, live):
+        return reordered.cause
+    best = min(filter(None, [_other_speed(fitter, array), reordered]), key=log_chance)
+    left = best.waves.unexplained
+    if left > min(_MOST_LEFT * given.unexplained, _GROSS):
         return None
-    is_mended = _GROSS < given.unexplained > best.unexplained / _MOST_LEFT_OF_GROSS
-    if log_chance(best) > np.log(_CHANCE) and not (is_mended and freedom > 1):
+    is_mended = given.unexplained > max(_GROSS, left / _MOST_LEFT_OF_GROSS) and freedom > 1
+    if log_chance(best) > np.log(_CHANCE) and not is_mended:
         return None
-    return None if _without_one_fault(fitter, given) < _TIE * best.unexplained else best.cause
+    return None if _without_one_fault(fitter, given) < _TIE * left else best.cause
+
+
+def _mends_two_outliers(rival: _Rival, given: Waves, live: np.ndarray) -> bool:
+    """On a large array a swap is a small part of the whole misfit, but plain on its channels."""
+    moved = (rival.cause.order != np.arange(len(live)))[live]
+    before, after = given.residuals[moved], rival.waves.residuals[moved]
+    is_outlying = before > max(_OUTLIER * np.median(given.residuals), 2 * _GROSS / live.sum())
+    return moved.sum() == 2 and bool((is_outlying & (after < before / _OUTLIER)).all())
 
 
 def _without_one_fault(fitter: WaveFitter, given: Waves) -> float:
@@ -112,7 +124,7 @@ def _other_speed(fitter: WaveFitter, array: SensorArray) -> _Rival | None:
             "A signal reaches all channels at once, which no wave from the directions searched "
             "can do. It is likely hum or crosstalk in the wiring."
         )
-        return _Rival(Cause(Doubt.COMMON, message), waves.unexplained, 1)
+        return _Rival(Cause(Doubt.COMMON, message), waves, 1)
     if scale > 1:
         message = (
             "A wave crosses the array more slowly than the speed allows. The speed is likely too "
@@ -124,7 +136,7 @@ def _other_speed(fitter: WaveFitter, array: SensorArray) -> _Rival | None:
             f"spacing too large, by a factor of {1 / scale:.2f}"
             f"{', unless the elevation is not the one assumed' * is_flat}."
         )
-    return _Rival(Cause(Doubt.SCALE, message, scale=scale), waves.unexplained, 1)
+    return _Rival(Cause(Doubt.SCALE, message, scale=scale), waves, 1)
 
 
 def _other_order(fitter: WaveFitter, given: Waves, names: Sequence[int]) -> _Rival:
@@ -133,13 +145,15 @@ def _other_order(fitter: WaveFitter, given: Waves, names: Sequence[int]) -> _Riv
     tried = orders.common_mistakes(suspects.tolist(), names)
     rough = [fitter.fit(order, steps=0).unexplained for order, _ in tried]
     finalists = [tried[k] for k in np.sort(np.argsort(rough, kind="stable")[:_FINALISTS])]
-    left = np.array([fitter.fit(order).unexplained for order, _ in finalists])
+    fits = [fitter.fit(order) for order, _ in finalists]
+    least = min(waves.unexplained for waves in fits)
     # One source, or a symmetric array, may fit several orders equally.
-    ties = [
-        x for x, share in zip(finalists, left, strict=True) if share <= _TIE * left.min() + 1e-6
-    ]
+    margin = min((_TIE - 1) * least, abs(given.unexplained - least) / 10) + 1e-6
+    ties = [k for k, waves in enumerate(fits) if waves.unexplained <= least + margin]
     message = (
-        f"The data fit the array much better if {', or if '.join(words for _, words in ties)}. "
+        f"The data fit the array much better if {', or if '.join(finalists[k][1] for k in ties)}. "
         "Check the wiring, and the order of the positions."
     )
-    return _Rival(Cause(Doubt.ORDER, message, order=ties[0][0]), left.min(), len(tried))
+    return _Rival(
+        Cause(Doubt.ORDER, message, order=finalists[ties[0]][0]), fits[ties[0]], len(tried)
+    )

@@ -13,10 +13,12 @@ from jaxdoa.core.errors import InputError, is_integer, unknown_name
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import Search
 from jaxdoa.estimators.contract import Method
+from jaxdoa.estimators.published.grid import DEGREES
 
 MAX_SOURCES = 64
 MAX_OPTION = 10**6
 _LEAST_APERTURE = 0.005
+_POINTS_IN_A_NARROW_BEAM = 4
 
 
 def _as_array(data: Any, name: str, array: SensorArray) -> Any:
@@ -150,6 +152,9 @@ def checked_search(
             f"The array is only {array.aperture:.2g} wavelengths long, too short to show a "
             "direction. Are positions and wavelength in the same unit?"
         )
+    if grid is DEGREES and np.deg2rad(array.aperture) > 1:
+        # A beam is narrower than the papers' grid, and a source could hide between its points.
+        grid = _POINTS_IN_A_NARROW_BEAM
     most = 180 if array.is_line else 360
     if not (is_integer(grid) and grid >= 2):
         angles = _rectangular(grid, "grid")

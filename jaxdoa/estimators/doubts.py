@@ -1,5 +1,7 @@
 """Reasons to doubt one trial's answer that cost next to nothing. `diagnose` finds the rest."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex
@@ -12,9 +14,12 @@ from jaxdoa.core.result import Doubt, Status
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.presence import Likeness, likeness, mean_is_loudest, stands_out
 
-# That of phase errors of 48° rms.
-_LEAST_MEAN_COSINE = 0.7
-_MOST_INVERTED_SHARE = 0.15
+# The mean cosine of the phase errors must reach this, for 48° rms. On a small array some beam
+# lines up even random phases as well as that, so more is asked of it, up to that for 33°.
+_LEAST_MEAN_COSINE = (0.7, 0.85)
+_ODDS_OF_LINING_UP = 0.04
+_LIVE_POWER = 0.06
+_INVERTED_COSINE = -0.9
 _LARGEST_MISFIT = 5.0
 # A source is at broadside if it is within its error of it, but at least and at most this near.
 _AT_ONCE_BEAMWIDTHS = (0.03, 0.1)
@@ -64,10 +69,8 @@ def _arrives_at_once(directions: Directions, reach: Array, manifold: Manifold) -
 
 
 def _are_implausible(gains: Complex[Array, " n"]) -> Array:
-    """Whether the phases stray more than sensors' do. A few channels may be inverted."""
-    live = squared(gains) > 0.06
-    cosines = unit_phasor(gains).real
-    inverted = live & (cosines < -0.8)
-    are_few = inverted.sum() <= max(1, _MOST_INVERTED_SHARE * len(gains))
-    total = jnp.where(live, jnp.where(inverted & are_few, -cosines, cosines), 0).sum()
-    return total < _LEAST_MEAN_COSINE * live.sum()
+    """Whether the phases stray more than sensors' do. An inverted channel counts as half wrong."""
+    live, cosines = squared(gains) > _LIVE_POWER, unit_phasor(gains).real
+    by_chance = math.sqrt(math.log(len(gains) / _ODDS_OF_LINING_UP) / len(gains))
+    least = min(max(by_chance, _LEAST_MEAN_COSINE[0]), _LEAST_MEAN_COSINE[1])
+    return jnp.where(live & (cosines > _INVERTED_COSINE), cosines, 0).sum() < least * live.sum()

@@ -14,13 +14,14 @@ from jaxdoa.plots.panels import (
 )
 from jaxdoa.plots.style import RED, new_figure
 from jaxdoa.recordings import Located
+from jaxdoa.recordings.locating import SLOWEST_SHARE
 
 
 def located_figure(located: Located, method: str, title: str) -> Figure:
     """The spectrum with the sources on it, and each sensor's gain, phase and noise."""
     figure, ((spectrum, gain), (noise, phase)) = new_figure(2, 2)
     found = located.estimate
-    label = ", ".join(f"{x:.1f}°" for x in located.angles[:6])
+    label = ", ".join(f"{x:.1f}°" for x in located.angles[:6]) or "no source"
     if found.grid_elevations is None:
         draw_spectrum(spectrum, found.grid, found.spectrum, method)
         mark_angles(spectrum, located.angles, label)
@@ -46,7 +47,7 @@ def _draw_sky(axes: Axes, located: Located, label: str) -> None:
     heights, marks = np.asarray(found.grid_elevations), located.elevations
     axes.set_ylabel("Elevation (°)")
     if found.speed_ratios is not None:
-        slowest = np.median(located.speeds / found.speed_ratios[found.valid]) / 1000
+        slowest = SLOWEST_SHARE * located.array.wavelength * located.frequency / 1000
         heights, marks = np.cos(np.deg2rad(heights)) / slowest, 1000 / located.speeds
         axes.set_ylabel("Slowness (s/km)")
     levels = relative_decibels(found.spectrum)

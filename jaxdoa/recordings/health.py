@@ -70,7 +70,7 @@ class Health(NamedTuple):
         if 2 * sum("impulsive" in words for words in flags) > max(live.sum(), 1):
             said.append(
                 "Most channels are impulsive, so the cause is likely the scene and not the "
-                "sensors. If the impulses are not the source, use --method robust."
+                "sensors. The default method rejects them, unless they come from one direction."
             )
         return said
 

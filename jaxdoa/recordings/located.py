@@ -9,16 +9,15 @@ from jaxtyping import Float
 from jaxdoa.core.angles import compass_bearing
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Fault, Status
+from jaxdoa.estimators.diagnosis import Diagnosis
+from jaxdoa.estimators.twins import Direction, in_words
 from jaxdoa.recordings.snapshots import Narrowband
 from jaxdoa.recordings.wideband import Wideband
 
 # In beamwidths.
 _SMEAR_OF_NOTE = 0.25
 _SHIFT_OF_NOTE = 0.05
-_BROADSIDE_WITHIN = 0.01
 _SMALLEST_APERTURE_WAVELENGTHS = 0.1
-# The thickness of an array that cannot tell its two sides apart, in wavelengths.
-_FLAT = 0.05
 
 
 class Located(NamedTuple):
@@ -41,6 +40,8 @@ class Located(NamedTuple):
     channels: Sequence[int]
     rejected: float
     """The share of the samples that were taken out as impulses."""
+    diagnosis: Diagnosis
+    """The doubts, their likely cause, and each source's mirror image and aliases."""
 
     @property
     def common_offset(self) -> float:
@@ -48,33 +49,17 @@ class Located(NamedTuple):
         return round(float(np.rad2deg(self.estimate.ramp_std)), 4)
 
     @property
-    def aliases(self) -> list[list[float]]:
-        """For each source on a line, the other angles that give the same data."""
-        pitch, is_wide = self.array.pitch, isinstance(self.band, Wideband)
-        if pitch is None or (is_wide and self.estimate.status < Status.ALIASED):
-            return [[] for _ in self.angles]
-        periods = self.frequency / self.frequencies / pitch
-        turns = np.arange(1, 2 / periods.min(initial=np.inf) + 1)
-        others = cosines(self.angles)[:, None] + np.outer(periods, [*turns[::-1], *-turns])
-        return [np.rad2deg(np.arccos(row[np.abs(row) <= 1])).tolist() for row in others]
+    def aliases(self) -> list[list[Any]]:
+        """For each source, what gives the same data: angles, or off a line (azimuth, elevation)."""
+        return [
+            [alias[0] if self.array.is_line else alias for alias in twins.aliases]
+            for twins in self.diagnosis.twins
+        ]
 
     @property
-    def mirrors(self) -> list[tuple[float, float] | None]:
+    def mirrors(self) -> list[Direction | None]:
         """For each source, the azimuth and elevation of its image in a flat array, if any."""
-        centred = self.array.coordinates - self.array.coordinates.mean(axis=0)
-        normal = np.linalg.svd(centred, full_matrices=False)[2][-1]
-        is_flat = np.ptp(centred @ normal) < _FLAT * min(1, self.array.aperture)
-        vectors = _unit_vectors(self.angles, self.elevations)
-        east, north, up = (vectors - 2 * np.outer(vectors @ normal, normal)).T
-        azimuths = np.rad2deg(np.arctan2(north, east)) % 360
-        elevations = np.rad2deg(np.arcsin(up.clip(-1, 1)))
-        exists = is_flat & (np.abs(vectors @ normal) > 0.01)
-        if self.estimate.elevation_std is None:
-            exists &= np.abs(elevations - self.elevations) < 1
-        return [
-            (float(azimuth), float(elevation)) if is_real else None
-            for azimuth, elevation, is_real in zip(azimuths, elevations, exists, strict=True)
-        ]
+        return [twins.mirror for twins in self.diagnosis.twins]
 
     @property
     def compass_bearings(self) -> Float[np.ndarray, "z ways"] | None:
@@ -102,17 +87,12 @@ def cosines(degrees: Any) -> np.ndarray:
     return np.cos(np.deg2rad(np.asarray(degrees, float)))
 
 
-def _unit_vectors(azimuths: np.ndarray, elevations: np.ndarray) -> Float[np.ndarray, "z 3"]:
-    flat = cosines(elevations)
-    parts = flat * cosines(azimuths), flat * cosines(90 - azimuths), cosines(90 - elevations)
-    return np.stack(parts, axis=1)
-
-
 def _about_the_fit(located: Located) -> Iterator[str]:
     status, aperture = Status(int(located.estimate.status)), located.array.aperture
-    # Aliases are named source by source.
-    if status not in (Status.OK, Status.ALIASED):
+    # The doubts say more than these statuses do.
+    if status not in (Status.OK, Status.UNMODELLED, Status.ALIASED):
         yield status.advice
+    yield from located.diagnosis.reasons
     sensors = list(zip(located.channels, located.sensor_flags, strict=True))
     for fault in dict.fromkeys(word for _, flags in sensors for word in flags):
         *others, last = (str(channel) for channel, flags in sensors if fault in flags)
@@ -132,17 +112,15 @@ def _about_each_source(located: Located) -> Iterator[str]:
     array, band, found = located.array, located.band, located.estimate
     # The wave's slowness along the array, over that of a wave that travels along it.
     slownesses = cosines(located.angles if array.is_line else found.elevations[found.valid])
-    sources = zip(located.angles, located.frequencies, located.aliases, slownesses, strict=True)
-    for angle, frequency, aliases, slowness in sources:
-        source, beams = f"The source at {angle:.1f}°", abs(slowness) * array.aperture
-        if aliases:
-            limit = located.frequency / (2 * (array.pitch or 0))
+    sources = zip(located.diagnosis.twins, located.frequencies, slownesses, strict=True)
+    for twins, frequency, slowness in sources:
+        source, beams = f"The source at {twins.source[0]:.1f}°", abs(slowness) * array.aperture
+        if twins.aliases:
             yield (
-                f"{source} could as well be at {' or '.join(f'{x:.1f}°' for x in aliases)}: above "
-                f"{limit:.4g} Hz these sensors are more than half a wavelength apart."
+                f"The source at {in_words([twins.source])} could as well be at "
+                f"{in_words(twins.aliases)}: above {frequency * twins.limit:.3g} Hz these sensors "
+                "are too far apart to tell."
             )
-        if beams < _BROADSIDE_WITHIN and (array.is_line or array.is_level):
-            yield f"{source} reaches all channels at once, as hum or crosstalk in the wiring would."
         if isinstance(band, Wideband):
             continue
         if array.is_line and beams * abs(frequency / band.frequency - 1) > _SHIFT_OF_NOTE:

@@ -1,6 +1,7 @@
 """From a recording to its sources and the state of its sensors, over any band."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,9 +9,14 @@ import numpy as np
 
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.grids import Search
 from jaxdoa.core.result import Estimate, Fault, Status
 from jaxdoa.estimators.api import estimate
+from jaxdoa.estimators.causes import LEAST_SCALE_ERROR, likely_cause
+from jaxdoa.estimators.checks import checked_sector
+from jaxdoa.estimators.diagnosis import summed_up
 from jaxdoa.estimators.table import METHODS
+from jaxdoa.estimators.twins import twins_of
 from jaxdoa.estimators.wideband import METHODS as WIDEBAND_METHODS
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration
@@ -24,7 +30,9 @@ from jaxdoa.recordings.wideband import Wideband, wideband
 # A band is wide if its top is more than this many times its bottom.
 _WIDE_RATIO = 1.25
 # A fitted speed is sought from this share of the given one upward.
-_SLOWEST_SHARE = 0.5
+SLOWEST_SHARE = 0.5
+# The count for these must include the sources outside the sector.
+_MODEL_EVERY_SOURCE = ("music", "root-music", "esprit", "ml")
 
 
 def locate(
@@ -33,8 +41,9 @@ def locate(
     *,
     speed: float,
     band: tuple[float, float],
-    num_sources: int = 1,
-    method: str = "selfcal",
+    num_sources: int | None = None,
+    method: str = "auto",
+    false_alarm: float | None = None,
     elevation: float | None = None,
     fit_speed: bool = False,
     calibration: Calibration | None = None,
@@ -45,6 +54,8 @@ def locate(
     """`narrowband` and `estimate`, or `wideband` and `estimate_wideband`, as the band requires.
 
     Args:
+        num_sources: If not given, `auto` counts them, whichever method then finds them.
+        false_alarm: The chance that `auto` takes noise for a source. By default 0.01.
         elevation: The sources' elevation in degrees. If not given, any array but a line finds it.
         fit_speed: Find each source's apparent speed across a level array, instead of its elevation.
         calibration: Responses to divide out first.
@@ -54,50 +65,77 @@ def locate(
     require_method(method)
     sensors, speed = checked_sensors(recording, positions), checked_positive(speed, "The speed")
     recording.baseband(band)
+    counting: dict[str, Any] = {} if false_alarm is None else {"false_alarm": false_alarm}
     if len(trusted):
-        options["trusted"] = recording.rows(trusted)
+        counting["trusted"] = options["trusted"] = recording.rows(trusted)
     searched = not (sensors.is_line or fit_speed)
     options |= {"elevation": searched if elevation is None else elevation, "slowness": fit_speed}
     cautions: list[str] = []
     if calibration:
         calibration = calibration.select(recording.channels)
         cautions = calibration.check(positions, band)
-    slowest = speed * _SLOWEST_SHARE if fit_speed else speed
+    slowest = speed * SLOWEST_SHARE if fit_speed else speed
     settings: Any = {"positions": positions, "speed": slowest, "band": band, "keep_dc": keep_dc}
 
     spectra: Narrowband | Wideband
     if _is_wide(band, sensors.aperture / speed, method):
-        suppress, keep = method in ("selfcal", "robust"), method == "selfcal"
+        suppress, keep = method in ("auto", "selfcal", "robust"), method != "robust"
         spectra = wideband(recording, **settings, suppress_impulses=suppress, keep_one_event=keep)
         hertz, centroids, rejected = spectra.frequencies, spectra.centroids, spectra.rejected
         if calibration:
             spectra = spectra._replace(snapshots=calibration.apply(spectra.snapshots, centroids))
-        options |= {"method": method, "num_sources": num_sources, "centroids": centroids}
-        found = _solved(estimate_wideband(spectra.snapshots, sensors, hertz, slowest, **options))
+        given = spectra.snapshots, sensors, hertz, slowest
+        solve = partial(estimate_wideband, *given, centroids=centroids)
+        found = _counted(solve, method, num_sources, counting, options)
         powers = np.asarray(found.bin_powers, float)[found.valid] + np.finfo(float).tiny
         frequency, frequencies = hertz.mean(), powers @ centroids / powers.sum(axis=1)
         stretch = np.ones_like(frequencies)
+        snapshots, ratios = spectra.snapshots, centroids / frequency
     else:
-        spectra, rejected = _narrowband(recording, settings, method == "robust")
+        spectra, rejected = _narrowband(recording, settings, method)
         spectra, frequency = _calibrated(spectra, calibration), spectra.frequency
-        found = _solved(estimate(spectra.snapshots, spectra.array, method, num_sources, **options))
+        solve = partial(estimate, spectra.snapshots, spectra.array)
+        found = _counted(solve, method, num_sources, counting, options)
         frequencies = _own_frequencies(spectra, found)
         stretch = frequency / frequencies
+        snapshots, ratios = spectra.snapshots[None], np.ones(1)
 
     angles, elevations = (
         np.asarray(x[found.valid], float) for x in (found.angles, found.elevations)
     )
-    speeds = np.full_like(angles, np.nan)
     if sensors.is_line:
         angles = _stretched(angles, stretch)
-    elif fit_speed:
-        speeds, elevations = slowest / (stretch * cosines(elevations)), speeds
-    elif sensors.is_level and elevation is None:
+    elif fit_speed or (sensors.is_level and elevation is None):
         elevations = _stretched(elevations, stretch)
-    spectra = spectra._replace(warnings=(*spectra.warnings, *cautions))
-    array = SensorArray(sensors.positions, speed / frequency)
-    sources = angles, elevations, speeds, frequencies
-    return Located(*sources, found, spectra, float(frequency), array, recording.channels, rejected)
+    searched_array = SensorArray(sensors.positions, slowest / frequency)
+    placed = found._replace(angles=angles, elevations=elevations)  # type: ignore[arg-type]
+    sector = checked_sector(options.get("sector"), sensors)
+    twins = [twins_of(placed, k, searched_array, ratios / x, sector) for k, x in enumerate(stretch)]
+    cause = likely_cause(snapshots, ratios, searched_array, found, recording.channels)
+    # A source at another frequency than the band's looks like one at another speed.
+    if (
+        cause
+        and cause.scale
+        and (fit_speed or (abs(cause.scale * stretch - 1) < LEAST_SCALE_ERROR).any())
+    ):
+        cause = None
+
+    speeds = np.full_like(angles, np.nan)
+    if fit_speed:
+        speeds, elevations = slowest / cosines(elevations), speeds
+    return Located(
+        angles,
+        elevations,
+        speeds,
+        frequencies,
+        found,
+        spectra._replace(warnings=(*spectra.warnings, *cautions)),
+        float(frequency),
+        SensorArray(sensors.positions, speed / frequency),
+        recording.channels,
+        rejected + (1 - rejected) * (0 if found.rejected is None else float(found.rejected)),
+        summed_up(found, cause, twins),
+    )
 
 
 def require_method(name: str) -> None:
@@ -112,6 +150,19 @@ def _is_wide(band: tuple[float, float], crossing_seconds: float, method: str) ->
     return method not in METHODS or (is_wide and method in WIDEBAND_METHODS)
 
 
+def _counted(
+    solve: Callable[..., Estimate], method: str, count: int | None, counting: Any, options: Any
+) -> Estimate:
+    """Where `auto` counts no source for another method, its own answer stands."""
+    if count is not None or (method in METHODS and METHODS[method].counts):
+        return _solved(solve(method, count, **counting | options))
+    search = {key: value for key, value in options.items() if key in Search._fields}
+    if method in _MODEL_EVERY_SOURCE:
+        search["sector"] = None
+    found = _solved(solve("auto", None, **counting | search))
+    return _solved(solve(method, int(found.valid.sum()), **options)) if found.valid.any() else found
+
+
 def _solved(estimated: Estimate) -> Estimate:
     found = jax.device_get(estimated)
     if found.status >= Status.FAILED:
@@ -119,10 +170,10 @@ def _solved(estimated: Estimate) -> Estimate:
     return found
 
 
-def _narrowband(recording: Recording, settings: Any, suppress: bool) -> tuple[Narrowband, float]:
+def _narrowband(recording: Recording, settings: Any, method: str) -> tuple[Narrowband, float]:
     """The band, and the share of the samples that were taken out as impulses."""
     narrow = narrowband(recording, **settings)
-    if not suppress:
+    if method not in ("auto", "robust"):
         return narrow, 0.0
     blanker = Blanker(recording)
     cleaned = narrowband(blanker.recording, **settings)

@@ -80,7 +80,7 @@ def narrowband(
         blocks.append(block.astype(np.complex64))
         sums += [x @ y.conj().T for x, y in ((block, block), (detuned, block), (detuned, detuned))]
         dc_energy += frames.dc_power * block.shape[1]
-    snapshots = np.concatenate(blocks, axis=1)
+    snapshots = _evened_out(np.concatenate(blocks, axis=1), len(bins))
     covariance, moment, second_moment = sums / snapshots.shape[1]
     levels = covariance.diagonal().real
     live = levels > 0
@@ -110,6 +110,23 @@ def narrowband(
     return Narrowband(
         snapshots, array, frequency, edges, width, covariance, moment, tuple(warnings)
     )
+
+
+def _evened_out(snapshots: np.ndarray, group: int) -> np.ndarray:
+    """Mixes each `group` of snapshots, in place, in a way that keeps their covariance.
+
+    Otherwise a tone lies in a few loud bins, where what the sensors' errors leave of it would
+    pass for impulses.
+    """
+    from scipy import fft
+
+    for row in snapshots:
+        whole, rest = np.split(row, [len(row) // group * group])
+        for part in filter(np.size, (whole.reshape(-1, group), rest)):
+            size = part.shape[-1]
+            chirp = np.exp(1j * np.pi * np.arange(size) ** 2 / size).astype(row.dtype)
+            part[:] = fft.ifft(part * chirp, norm="ortho")
+    return snapshots
 
 
 def checked_sensors(recording: Recording, positions: Any) -> SensorArray:

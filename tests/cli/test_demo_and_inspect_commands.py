@@ -7,6 +7,7 @@ import typer
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
+from jaxdoa import InputError
 from jaxdoa.cli.demo import demo
 from jaxdoa.cli.inspect import inspect
 from tests.recordings.waves import RATE, hiss, noise
@@ -43,6 +44,16 @@ def test_inspect_reports_the_file_and_its_faults():
     assert flags == {2: ["dead"], 5: ["inverted"]}
     assert (found["num_channels"], found["sample_rate"], found["duration"]) == (7, RATE, 2.048)
     assert imread("jaxdoa-inspect.png").std() > 0.05
+
+
+def test_inspect_draws_the_array_at_the_top_of_the_band(tmp_path):
+    soundfile.write("a.wav", noise(0.1).T, RATE)
+    np.savetxt("line.csv", np.arange(8), header="x")
+    given = "a.wav", "--array", "line.csv", "--band", "700", "750", "--plot-array", "array.svg"
+    run(inspect, *given, "--speed", "1500")
+    assert "3.5 wavelengths across" in (tmp_path / "array.svg").read_text(encoding="utf-8")
+    with pytest.raises(InputError, match="--speed"):
+        run(inspect, *given)
 
 
 def test_inspect_on_silence():

@@ -59,15 +59,15 @@ def test_an_irregular_tetrahedron_gives_bearing_and_elevation():
 
 @pytest.mark.parametrize("elevation", [33, -33])
 def test_a_flat_ring_marks_the_elevation_as_ambiguous(elevation):
-    (source,) = located(wave(RING, 30, elevation), RING, "--method music")["sources"]
+    (source,) = located(wave(RING, 30, elevation), RING)["sources"]
     assert [source["angle"], source["elevation"]] == pytest.approx([60, 33], abs=0.5)
     assert source["mirror"] == pytest.approx([60, -33], abs=0.5)
 
 
 def test_the_table_and_the_picture_show_one_angle_and_name_its_convention():
     samples = wave(RING, 30, 33)
-    angle = located(samples, RING + 1000, "--method music")["sources"][0]["angle"]
-    table = printed(samples, RING + 1000, "--method music --plot a.svg")
+    angle = located(samples, RING + 1000)["sources"][0]["angle"]
+    table = printed(samples, RING + 1000, "--plot a.svg")
     assert angle == pytest.approx(60, abs=0.5)
     for words in (f"{angle:.2f}", "azimuth °", "compass °", "ambiguous"):
         assert words in table
@@ -83,7 +83,7 @@ def test_a_sector_through_zero_keeps_030_and_rejects_a_louder_120():
 
 
 def test_a_speed_is_fitted_from_a_wrong_guess():
-    options = "--method music --fit-speed --speed 2000 --plot a.png"
+    options = "--method music --num-sources 1 --fit-speed --speed 2000 --plot a.png"
     (source,) = located(wave(RING, 200), RING, options)["sources"]
     assert source["compass"] == pytest.approx([200], abs=0.5)
     assert source["speed"] == pytest.approx(SPEED, rel=0.01)
@@ -95,7 +95,10 @@ def test_a_calibration_removes_a_ramp_of_delays_and_warns_outside_its_band(band)
     lags = 1e-4 * LINE
     gains = np.exp(-2j * np.pi * 400 * lags)
     save_calibration(Calibration(gains, lags, 400, (300, 500), ON_A_LINE, range(8)), "c.json")
-    samples, options = wave(ON_A_LINE, 30, lags=lags), f"--method music --band {band}"
+    samples, options = (
+        wave(ON_A_LINE, 30, lags=lags),
+        f"--method music --num-sources 1 --band {band}",
+    )
     assert located(samples, ON_A_LINE, options)["sources"][0]["angle"] > 68
     found = located(samples, ON_A_LINE, f"{options} --calibration c.json")
     assert found["sources"][0]["angle"] == pytest.approx(60, abs=0.3)
@@ -104,7 +107,7 @@ def test_a_calibration_removes_a_ramp_of_delays_and_warns_outside_its_band(band)
 
 def test_a_tone_between_two_bins_of_a_wide_band():
     sound = np.cos(2 * np.pi * 441 * np.arange(LENGTH) / LENGTH)
-    (source,) = located(wave(ON_A_LINE, 60, sound=sound), ON_A_LINE, "--method robust")["sources"]
+    (source,) = located(wave(ON_A_LINE, 60, sound=sound), ON_A_LINE)["sources"]
     assert source["angle"] == pytest.approx(30, abs=0.5)
     assert source["frequency"] == pytest.approx(441 * RATE / LENGTH, abs=1)
 
@@ -112,7 +115,7 @@ def test_a_tone_between_two_bins_of_a_wide_band():
 def test_spikes_40_db_up_are_rejected_and_counted():
     rng = np.random.default_rng(5)
     spikes = 100 * rng.choice([-1, 0, 1], (8, LENGTH), p=[0.005, 0.99, 0.005])
-    found = located(wave(ON_A_LINE, 30) + spikes, ON_A_LINE, "--method robust")
+    found = located(wave(ON_A_LINE, 30) + spikes, ON_A_LINE)
     assert found["sources"][0]["angle"] == pytest.approx(60, abs=0.2)
     assert found["rejected"] == pytest.approx(0.01, rel=0.1)
 
@@ -126,7 +129,7 @@ def test_by_default_spikes_are_rejected_and_a_single_shot_is_located():
 
 def test_a_train_of_clicks_is_a_source():
     clicks = 50.0 * (np.arange(LENGTH) % 701 == 300)
-    found = located(wave(ON_A_LINE, 30, sound=clicks), ON_A_LINE, "--method robust")
+    found = located(wave(ON_A_LINE, 30, sound=clicks), ON_A_LINE)
     assert found["sources"][0]["angle"] == pytest.approx(60, abs=0.2)
     assert found["sources"][0]["compass"] == pytest.approx([30, 150], abs=0.2)
     assert found["rejected"] == 0

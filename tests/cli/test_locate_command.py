@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError
 from jaxdoa.cli import app
-from tests.recordings.waves import LINE, RATE, noise, real_data, tone
+from tests.recordings.waves import LENGTH, LINE, RATE, noise, real_data, tone
 
 ARGUMENTS = "a.wav --array line.csv --speed 1500 --band 730 770"
 
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def record(samples):
-    soundfile.write("a.wav", (samples + noise(0.1)).T / 4, RATE, subtype="PCM_24")
+    soundfile.write("a.wav", (samples + noise(0.1)).T / 4, RATE, subtype="FLOAT")
 
 
 def run(arguments):
@@ -54,14 +54,15 @@ def test_a_wave_from_compass_030_in_every_convention():
     assert source["compass"] == pytest.approx([30, 150], abs=0.1)
     assert source["power_db"] == pytest.approx(20 * np.log10(1 / 4), abs=0.3)
     assert source["elevation"] is None
-    assert " ".join(found["sensors"][7]) == "channel gain_db phase delay noise_db flags"
+    keys = "channel gain_db gain_db_std phase phase_std delay noise_db flags"
+    assert " ".join(found["sensors"][7]) == keys
+    assert (found["method"], found["doubts"], found["warnings"]) == ("auto", [], [])
 
 
 def test_the_tables_and_the_picture(tmp_path):
     printed = run(f"{ARGUMENTS} --plot a.svg").stdout
     angle = located()["sources"][0]["angle"]
     assert f"{angle:.2f}" in printed
-    assert "offset common to all sources" in printed
     assert f"{angle:.1f}°" in (tmp_path / "a.svg").read_text(encoding="utf-8")
 
 
@@ -99,15 +100,67 @@ def test_channels_keep_their_positions_and_numbers_when_one_is_left_out():
 
 def test_both_aliases_are_named_with_the_limit():
     record(tone(60, 1500))
-    found = located("--band 1480 1520 --method music")
+    found = located("--band 1480 1520")
     (source,) = found["sources"]
     assert sorted([source["angle"], *source["aliases"]]) == pytest.approx([60, 120], abs=0.1)
     assert "above 750 Hz" in " ".join(found["warnings"])
+    assert f"{source['aliases'][0]:.1f}" in run(f"{ARGUMENTS} --band 1480 1520").stdout
 
 
 def test_hum_is_not_a_plain_broadside_source():
     record(tone(90, 750))
-    assert "hum" in " ".join(located()["warnings"])
+    found = located()
+    assert "hum" in " ".join(found["warnings"])
+    assert found["doubts"] == ["common"]
+    assert found["sources"][0]["angle"] == pytest.approx(90, abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["auto", "music"])
+def test_sources_are_counted_whichever_method_finds_them(method):
+    record(tone(60, 745) + tone(110, 756) / 2)
+    found = located(f"--method {method}")
+    assert [source["angle"] for source in found["sources"]] == pytest.approx([60, 110], abs=0.2)
+    record(0)
+    assert located(f"--method {method}")["sources"] == []
+    assert "No source was found" in run(f"{ARGUMENTS} --method {method} --plot a.png").stdout
+
+
+def test_a_lax_false_alarm_rate_finds_a_source_in_noise():
+    record(0)
+    assert located("--false-alarm 0.999")["sources"]
+
+
+def test_the_tables_say_what_was_learnt_with_error_bars():
+    sizes = np.array([1, 1.2, 0.8, 1, 1.3, 0.9, 1, 0.85])
+    record(sizes[:, None] * tone(60, 745, LINE + 0.15 * np.cos(3 * LINE)))
+    found, printed = located(), run(ARGUMENTS).stdout
+    gains, stds = (
+        np.array([x[key] for x in found["sensors"]]) for key in ("gain_db", "gain_db_std")
+    )
+    misses = gains - 20 * np.log10(sizes)
+    assert (np.abs(misses - misses.mean()) < 4 * stds).all()
+    assert 0 < stds.max() < 1
+    assert found["gain_spread"] == pytest.approx(0.16, abs=0.08)
+    for words in ("sensors' errors are", "± dB", "offset common to all sources"):
+        assert words in printed
+
+
+def test_spikes_are_blanked_before_the_transform_and_clicks_are_kept():
+    spikes = 100 * np.random.default_rng(5).choice([-1, 0, 1], (8, LENGTH), p=[0.005, 0.99, 0.005])
+    record(tone(60, 745) + spikes)
+    found = located()
+    assert [source["angle"] for source in found["sources"]] == pytest.approx([60], abs=0.2)
+    assert found["rejected"] == pytest.approx(0.01, rel=0.2)
+    # From 60°, a click reaches each sensor two samples before its western neighbour.
+    record(50.0 * ((np.arange(LENGTH) + 2 * LINE[:, None]) % 701 == 300))
+    assert located()["sources"][0]["angle"] == pytest.approx(60, abs=1)
+
+
+def test_swapped_channels_are_named_by_their_numbers():
+    record(tone(70, 745)[[0, 1, 2, 5, 4, 3, 6, 7]])
+    found = located()
+    assert found["cause"] == {"kind": "order", "order": [0, 1, 2, 5, 4, 3, 6, 7], "scale": None}
+    assert "channels 3 and 5 are swapped" in " ".join(found["warnings"])
 
 
 def test_radio_with_one_raw_file_a_channel():
@@ -118,7 +171,8 @@ def test_radio_with_one_raw_file_a_channel():
     np.savetxt("line.csv", 30 * LINE, header="x_cm")
     result = run(
         " ".join(f"{n}.cf32" for n in range(8)) + " --array line.csv --speed 299792458 --json "
-        "--sample-rate 6000 --carrier 433e6 --band 433000980 433001020 --method music"
+        "--sample-rate 6000 --carrier 433e6 --band 433000980 433001020 --method music "
+        "--num-sources 1"
     )
     assert strictly(result.stdout)["sources"][0]["angle"] == pytest.approx(60, abs=0.1)
 

@@ -100,6 +100,17 @@ def test_unusable_trials_are_marked_and_leave_the_rest_alone(method):
 
 
 @every_method
+def test_no_confident_bearing_comes_from_nothing(method):
+    rng, data = np.random.default_rng(2), CLEAR.copy()
+    data[0], data[1], data[2], data[3] = 1 + 2j, CLEAR[1, 0], white(rng, 8, 1), white(rng, 8, 50)
+    data[4, 2:] = 0
+    found = solved(data, method)
+    is_confident = (found.valid & (found.std < 10)).any(axis=1) & (found.status == Status.OK)
+    assert not is_confident[:5].any()
+    assert np.isfinite(found.angles[found.valid] + found.std[found.valid]).all()
+
+
+@every_method
 def test_new_data_and_positions_trace_nothing(method):
     clear(method)
     moved = SensorArray(2 * LINE[::-1] + 1000, 2 * WAVELENGTH)

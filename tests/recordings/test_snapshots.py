@@ -48,6 +48,15 @@ def test_white_noise_gives_nearly_independent_snapshots_at_its_power_in_the_band
     assert powers.var() / powers.mean() ** 2 * narrow.snapshots.shape[1] < 1.35
 
 
+def test_a_tone_is_spread_over_all_the_snapshots_and_the_covariance_is_kept():
+    recording = Recording.from_samples(tone(60, 745) + noise(0.01), RATE)
+    band = narrowband(recording, LINE, speed=SPEED, band=BAND)
+    powers = np.abs(band.snapshots[0]) ** 2
+    assert np.median(powers) > 0.5 * powers.mean()
+    covariance = band.snapshots @ band.snapshots.conj().T / len(powers)
+    np.testing.assert_allclose(covariance, band.covariance, atol=1e-5)
+
+
 def test_a_loud_tone_outside_the_band_is_kept_out():
     narrow = band_of(tone(60, 750) + 100 * tone(120, 820))
     assert angle_of(narrow) == pytest.approx(60, abs=0.05)
