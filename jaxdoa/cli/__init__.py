@@ -10,6 +10,7 @@ from platformdirs import user_cache_path
 from jaxdoa.cli.calibrate import calibrate
 from jaxdoa.cli.demo import demo
 from jaxdoa.cli.design import design
+from jaxdoa.cli.each import each
 from jaxdoa.cli.inspect import inspect
 from jaxdoa.cli.locate import locate
 from jaxdoa.cli.papers import papers
@@ -29,6 +30,7 @@ for command in (
     demo,
     locate,
     track,
+    each,
     calibrate,
     inspect,
     simulate_trial,
@@ -44,6 +46,8 @@ def main() -> None:
     """Run a command. Bad input ends it with one message and a non-zero exit."""
     _use_every_core()
     _keep_compiled_programs()
+    if sys.argv[1:2] in (["track"], ["calibrate"]):
+        _compile_sooner()
     try:
         app()
     except (InputError, OSError) as error:
@@ -56,6 +60,13 @@ def _use_every_core() -> None:
         jax.config.update("jax_num_cpu_devices", count_cores())
     threads = THREADS_PER_CPU_DEVICE * max(2, jax.config.jax_num_cpu_devices)  # type: ignore[attr-defined]
     os.environ.setdefault("PJRT_NPROC", str(threads))
+
+
+def _compile_sooner() -> None:
+    # These commands wait longest for the compiler. Its older emitters, which JAX 0.11 has dropped,
+    # take a third less time over a program that runs as fast.
+    if jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 def _keep_compiled_programs() -> None:
