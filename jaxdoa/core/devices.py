@@ -54,6 +54,8 @@ def local_devices() -> list[Any]:
     """The devices of this process that work is spread over."""
     chosen = _chosen()
     found = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+    # Within the caller's own mesh, JAX allows no other.
+    found = found if jax.sharding.get_abstract_mesh().empty else found[:1]
     if len(found) == 1 or found[0].platform != "cpu" or not _CAN_DEADLOCK:
         return found
     threads = min(int(os.environ.get("PJRT_NPROC", count_cores())), _MOST_POOL_THREADS)
