@@ -105,7 +105,8 @@ def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
     _write_report(record, path)
     print(f"\nThe rows are in {path}, and their tables in {path.with_suffix('.md')}.")
     if unfinished := sum(not records.is_finished(record, placed) for placed in chosen):
-        print(f"{unfinished} of {len(chosen)} tasks are not done. Run it again to go on.")
+        advice = "" if is_named else " Run it again to go on."
+        print(f"{unfinished} of {len(chosen)} tasks are not done.{advice}")
     print(f"\n{tables.summary(record)}")
     return status
 

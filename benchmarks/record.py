@@ -19,6 +19,7 @@ Record = dict[str, Any]
 
 FORMAT_VERSION = 1
 PEERS = ("doa-py", "pyroomacoustics", "obspy")
+_CONDITIONS = ("machine", "versions", "seed", "quick")
 _FLAGS = ("XLA_FLAGS", "JAX_DISABLE_MOST_OPTIMIZATIONS", "JAX_ENABLE_X64", "JAX_NUM_CPU_DEVICES")
 
 
@@ -46,10 +47,15 @@ def load(path: Path) -> Record:
         record = json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is not JSON: {error}") from None
-    if not isinstance(record, dict) or not {"format_version", "sections"} <= record.keys():
+    if not isinstance(record, dict) or "format_version" not in record:
         raise InputError(f"{path} is not a run of this benchmark.")
     if record["format_version"] != FORMAT_VERSION:
-        raise InputError(f"{path} has format {record['format_version']}, not {FORMAT_VERSION}.")
+        raise InputError(f"{path} has format {record['format_version']!r}, not {FORMAT_VERSION}.")
+    if missing := [key for key in (*_CONDITIONS, "sections", "finished") if key not in record]:
+        raise InputError(f"{path} has no {missing[0]!r}.")
+    for section, rows in record["sections"].items():
+        if not all("name" in row and "task" in row for row in rows):
+            raise InputError(f"{path} has a row without its 'name' or 'task', in {section!r}.")
     return record
 
 
@@ -58,8 +64,8 @@ def continued(path: Path, fresh: Record) -> Record:
     if not path.exists():
         return fresh
     stored = load(path)
-    for key in ("machine", "versions", "seed", "quick"):
-        if stored.get(key) != fresh[key]:
+    for key in _CONDITIONS:
+        if stored[key] != fresh[key]:
             raise InputError(f"{path} is a run with another {key!r}. Choose another --output.")
     return stored
 

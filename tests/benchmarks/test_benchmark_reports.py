@@ -84,10 +84,11 @@ def test_a_tasks_rows_clear_its_earlier_failure():
         ("{", "not JSON"),
         ("[1]", "not a run"),
         (json.dumps(a_run() | {"format_version": 2}), "has format 2"),
+        (json.dumps(a_run() | {"sections": {"speed": [{}]}}), "without its 'name'"),
         (json.dumps(a_run() | {"seed": 1}), "another 'seed'"),
         (json.dumps(a_run() | {"machine": {}}), "another 'machine'"),
     ],
-    ids=["broken", "foreign", "newer", "seed", "machine"],
+    ids=["broken", "foreign", "newer", "nameless", "seed", "machine"],
 )
 def test_another_file_is_not_added_to(tmp_path, text, cause):
     (tmp_path / "run.json").write_text(text)
