@@ -83,8 +83,11 @@ def newton_step(
     size, zeros = len(scene.phases), Scene(*map(jnp.zeros_like, scene))
     free = ~(ramp.is_trusted(plan.trusted, size) | held)
     precisions = prior_precisions(scene, last.reliability, learnt or BROAD)
-    prior = _flatten(Scene(*zeros[:2], *(jnp.where(free, x, _PINNED) for x in precisions)), plan)
-    total = plan.length * _flatten(slope, plan) - prior * _flatten(scene, plan)
+    prior, drawn = (
+        _flatten(Scene(*zeros[:2], *(jnp.where(free, x, fixed) for x in precisions)), plan)
+        for fixed in (_PINNED, 0)
+    )
+    total = plan.length * _flatten(slope, plan) - drawn * _flatten(scene, plan)
 
     damping = _fill(scene, _DAMPING, manifold.beamwidth**-2, plan)
     rounding = 30 * jnp.finfo(fisher.dtype).eps * diagonal(fisher)

@@ -13,6 +13,9 @@ from jaxtyping import Complex, Float
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, squared
 from jaxdoa.estimators.scene import Scene
 
+# Short of a whole projection by this much, rounding cannot make a Fisher matrix indefinite.
+_PROJECTION_MARGIN = 1e-4
+
 
 class Posterior(NamedTuple):
     """q(x) for a whitened snapshot y: the mean is filterᴴ y."""
@@ -27,6 +30,11 @@ class Posterior(NamedTuple):
     def leverage(self) -> Float[Array, " n"]:
         """The share of each sensor's sample that the fitted sources follow."""
         return (self.filter * self.response.conj()).real.sum(axis=1)
+
+    @property
+    def outside(self) -> Complex[Array, "n n"]:
+        """What turns a snapshot into its residual."""
+        return add_diagonal(-self.filter @ adjoint(self.response), 1.0)
 
 
 def posterior(response: Complex[Array, "n z"]) -> Posterior:
@@ -83,13 +91,13 @@ def information(
     u, signal, kept = add_diagonal(-q.covariance, 1.0), b - v, jnp.ones((), slopes.dtype)
     if coherence:
         u, kept = jnp.where(*coherence, u), jnp.where(coherence[0], 0, kept)
-        signal = b @ u
+        signal, v = b @ u, v * (1 - _PROJECTION_MARGIN * (1 - kept))
     turn = jnp.concatenate(list((1j * slopes * b).reshape(-1, *b.shape)), axis=1)
     kinds = slopes.ndim
     seen = adjoint(v) @ turn
-    changes = jnp.concatenate([turn, b / 2], axis=1)
+    changes = jnp.concatenate([turn, kept * b / 2], axis=1)
     filtered = kept * jnp.concatenate([seen, u / 2], axis=1)
-    unexplained = jnp.concatenate([turn - b @ seen, v / 2], axis=1)
+    unexplained = jnp.concatenate([turn - b @ seen, kept * v / 2], axis=1)
     tiled = jnp.tile(filtered, (kinds, 1))
     sources = (
         2 * (adjoint(changes) @ unexplained * jnp.tile(u.T, (kinds, kinds)) + tiled * tiled.T).real

@@ -23,12 +23,14 @@ def run_function(
 ) -> tuple[Answer, np.ndarray, Exception | None]:
     """Each trial's answer, NaN where the function failed, its seconds, and the first error."""
     count, array, num_sources = len(snapshots), point.array.build(), len(point.sources.angles)
+    # In noise alone, whatever is returned is a false alarm, and no failure.
+    slots = num_sources or len(array)
     answers = Answer(
-        np.full((count, num_sources), np.nan, np.float32),
-        np.full((count, num_sources), np.nan, np.float32),
+        np.full((count, slots), np.nan, np.float32),
+        np.full((count, slots), np.nan, np.float32),
         np.full((count, len(array)), np.nan, np.complex64),
         np.full(count, np.nan, np.float32),
-        *np.full((2 * bool(point.sources.elevations), count, num_sources), np.nan, np.float32),
+        *np.full((2 * bool(point.sources.elevations), count, slots), np.nan, np.float32),
     )
     seconds, first_error = np.zeros(count), None
     for index, trial in enumerate(np.asarray(snapshots)):

@@ -60,6 +60,8 @@ def run_study(
     """
     scenario = as_scenario(scenario)
     estimators = _checked_estimators(estimators or {}, scenario)
+    if not estimators and not scenario.methods:
+        scenario = scenario.replace({"methods": ["auto"]})
     output = None if output is None else _checked_output(Path(output))
     law_of = noise_laws(recorded_noise)
     firsts = [Chunk(point, law_of(point.noise), 0, _PROBE_TRIALS) for point in scenario.points()]
@@ -152,8 +154,6 @@ def _checked_estimators(estimators: Any, scenario: Scenario) -> Mapping[str, Est
         raise InputError("estimators must be a dict of functions by label, such as {'mine': f}.")
     if shared := sorted(set(estimators) & set(scenario.methods)):
         raise InputError(f"The label {shared[0]!r} is one of the scenario's methods already.")
-    if not estimators and not scenario.methods:
-        raise InputError("There is nothing to study: list methods, such as methods = ['music'].")
     return estimators
 
 

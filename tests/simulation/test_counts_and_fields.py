@@ -100,6 +100,15 @@ def test_a_study_of_counting_with_and_without_a_source(monkeypatch, tmp_path):
     assert [label.split()[-1] for label in labels] == ["(degrees)", "right", "alarm"]
 
 
+def test_in_noise_alone_auto_is_the_default_and_functions_raise_false_alarms(monkeypatch):
+    monkeypatch.setitem(jaxdoa.METHODS, "auto", jaxdoa.Method(loud_beam, counts=True))
+    silent = BASE.replace({"sources.angles": []})
+    assert run_study(silent, progress=False).estimator.values.tolist() == ["auto"]
+    functions = {"always": lambda *_: [70], "never": lambda *_: []}
+    results = run_study(silent, estimators=functions, progress=False)
+    assert results.false_alarm_rate.values.tolist() == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

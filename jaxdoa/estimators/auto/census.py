@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal, rescale, squared
-from jaxdoa.estimators.auto.model import Model
+from jaxdoa.core.peaks import ranks
+from jaxdoa.estimators.auto.model import Model, picked
 from jaxdoa.estimators.auto.residual import Residual
 
 # Closer to a source than where this share of a steering vector is left, nothing can be told.
@@ -19,7 +20,13 @@ _COMFORTABLE = 0.1
 # A fitted field is not believed to cancel more of the sensors' own noise than this.
 _QUIETEST = 0.3
 _LEAK = 0.25
-_CROWDED = 1.5
+_DROWNED = 0.15
+# Sources that stand for a field: the beamwidths between them, their number, and the last's ratio.
+_CROWDED, _FEWEST_IN_A_CROWD, _FADING = 1.5, 4, 3.0
+_COLLAPSED = 0.05
+_COHERENCE_EVIDENCE = 9.0
+# Wrong gains can make independent sources look this alike.
+_SURE_COHERENCE = 0.2
 
 
 class Candidate(NamedTuple):
@@ -34,15 +41,13 @@ class Candidate(NamedTuple):
 
 
 class Survey(NamedTuple):
-    independent: Candidate
+    source: Candidate
     echo: Candidate
     spectrum: Float[Array, " k"]
     """The power that one more source would get."""
 
 
-def survey(
-    residual: Residual, model: Model, manifold: Manifold, length: Array, is_broad: Array
-) -> Survey:
+def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array) -> Survey:
     """Scan the residual for a source of its own, and for an echo of those that are known."""
     q, seen = residual.q, (model.scene.gains * model.whitening).conj()
     total = squared(seen).sum()
@@ -61,40 +66,68 @@ def survey(
         gain = jnp.where(is_open, (power - expected - rounding) / scale, -1)
         merit = gain * left / (left + _COMFORTABLE * total)
         chosen = jnp.arange(len(left)) == jnp.argmax(merit)
-        energy = chosen * jnp.abs(power - expected) / left
-        log_power = jnp.minimum(jnp.log((energy / left).sum() + 1e-10), strongest)
-        direction = (chosen * manifold.grid).sum(axis=-1, keepdims=True)
-        return Candidate(direction, log_power, 1 + gain.max(), energy.sum())
+        excess, room = picked(jnp.stack([jnp.abs(power - expected), left]), chosen)[:, 0]
+        log_power = jnp.minimum(jnp.log(excess / room**2 + 1e-10), strongest)
+        return Candidate(picked(manifold.grid, chosen), log_power, 1 + gain.max(), excess / room)
 
-    fair = left * (diagonal(residual.following).sum() + 1e-20) / (len(seen) - model.count)
+    fair = left * (diagonal(residual.following).sum() + 1e-20) / residual.dimensions
     # Without the short baselines, a beam has sidelobes through which a broad field's noise leaks.
     leak = is_broad * _LEAK * (noise**2).mean()
     return Survey(
         best(free, noise, jnp.sqrt(jnp.maximum(noise, _QUIETEST * white) ** 2 + leak)),
         best(following, fair, fair),
-        jnp.maximum(free - noise, 0.5 * white * length**-0.5) / (left + _COMFORTABLE * total) ** 2,
+        jnp.maximum(free - noise, 0.5 * white * residual.length**-0.5)
+        / (left + _COMFORTABLE * total) ** 2,
     )
 
 
-def needs(residual: Residual, dimensions: Array) -> Float[Array, " z"]:
+def is_drowned(candidate: Candidate, residual: Residual, model: Model) -> Array:
+    """Whether it is so much weaker than what wrong gains leave that it would be used to fit that.
+
+    Noise in the fitted waveforms also lets a share of that pass for a source of its own.
+    """
+    noisiness = diagonal(residual.noise.x_x) / (diagonal(residual.data.x_x) + 1e-30)
+    share = _DROWNED + 2 * (noisiness * model.scene.present).max()
+    return candidate.energy < share * residual.discount * diagonal(residual.following).sum()
+
+
+def needs(residual: Residual) -> Float[Array, " z"]:
     """The ratio that each source's direction would show in a survey made without it."""
     white = diagonal(residual.q.covariance) * residual.levels.min()
     noise = jnp.maximum(diagonal(residual.noise.x_x), _QUIETEST * white)
     ratios = diagonal(residual.data.x_x) / noise
-    return ratios / (ratios + dimensions) * (dimensions + 1)
+    return ratios / (ratios + residual.dimensions) * (residual.dimensions + 1)
 
 
-def are_crowded(model: Model, manifold: Manifold) -> Bool[Array, " z"]:
-    """Sources in a row of three or more with no gap, as a broad field would be fitted."""
+def are_crowded(model: Model, manifold: Manifold, needs: Array, wants_more: Array) -> Array:
+    """Whether sources lie in a row with no gap, and fade out. Real ones end well above the noise.
+
+    They then stand for a broad field or, if coherent, for more arrivals than can be resolved.
+    """
+    near, present = _near(model, manifold, _CROWDED), model.scene.present
+    crowded = (near & (near.sum(axis=1) > 2)).any(axis=1)
+    fades = jnp.where(wants_more, present.all(), (crowded & (needs < _FADING)).any())
+    return fades & (crowded.sum() >= min(len(present), _FEWEST_IN_A_CROWD))
+
+
+def are_unresolved(model: Model, manifold: Manifold) -> Bool[Array, " z"]:
+    """Coherent sources that are too close to a stronger one. Their powers would mean nothing."""
+    near = _near(model, manifold, jnp.where(model.is_smeared, 1, _COLLAPSED))
+    rank = ranks(model.scene.log_powers)
+    return (near & (rank < rank[:, None])).any(axis=1) & model.is_coherent
+
+
+def _near(model: Model, manifold: Manifold, beamwidths: Array | float) -> Bool[Array, "z z"]:
     directions, present = model.scene.directions, model.scene.present
-    near = manifold.distances(directions, directions) < _CROWDED * manifold.beamwidth
-    near &= present & present[:, None]
-    return (near & (near.sum(axis=1) > 2)).any(axis=1)
+    near = manifold.distances(directions, directions) < beamwidths * manifold.beamwidth
+    return near & present & present[:, None]
 
 
-def coherence(residual: Residual, model: Model) -> Array:
-    """The greatest squared correlation between two sources' waveforms."""
+def are_coherent(residual: Residual, model: Model, dispersion: Array) -> Array:
+    """Whether two waveforms are alike. A slight likeness must also stand above the `dispersion`."""
     powers, present = diagonal(residual.data.x_x), model.scene.present
     scale = jnp.where(present, powers, jnp.inf) ** -0.5
     alike = squared(rescale(residual.data.x_x - residual.noise.x_x, scale))
-    return jnp.where(np.eye(len(powers), dtype=bool), 0, alike).max().clip(max=0.9999)
+    most = jnp.where(np.eye(len(powers), dtype=bool), 0, alike).max().clip(max=0.9999)
+    evidence = (1 - residual.length) * jnp.log1p(-most)
+    return evidence > _COHERENCE_EVIDENCE * jnp.where(most > _SURE_COHERENCE, 1, dispersion)

@@ -64,14 +64,16 @@ def step(
     signal = jnp.maximum(1 - size * noise / beams, _LEAST_SIGNAL)
 
     slopes = manifold.phase_slopes(scene.directions)
-    slope = gradient(q.response, m.r_x - jnp.where(is_free, 0, q.filter), beams + noise, slopes)
+    pull = m.r_x - jnp.where(is_free, q.filter @ m.x_x, q.filter)
+    slope = gradient(q.response, pull, beams + noise, slopes)
     slope = slope._replace(log_powers=jnp.where(is_free, 0, slope.log_powers))
     sources = is_free, rescale(m.x_x, jnp.sqrt(signal))
     fisher = information(q, slopes, plan.calibrate, sources)
     slope, fisher = slope._replace(directions=slope.directions / size), fisher / size
+    is_fitted = model.calibrates & ~model.is_smeared
     learnt = model.spreads if plan.calibrate else None
     move = move._replace(scene=scene)
-    move = newton_step(move, slope, fisher, manifold, plan, ~model.calibrates, learnt)
+    move = newton_step(move, slope, fisher, manifold, plan, ~is_fitted, learnt)
 
     measured = jnp.where(is_free & scene.present, jnp.log(FREE_WAVEFORMS * beams * signal), 0)
     scene = move.scene._replace(log_powers=move.scene.log_powers + measured)
@@ -80,10 +82,10 @@ def step(
         return Climber(model._replace(scene=scene), move), move.decrement
 
     # Fitting a sensor's gain uses up one of its snapshots.
-    freedom *= jnp.maximum(plan.length - move.shares * model.calibrates, 0.1)
+    freedom *= jnp.maximum(plan.length - move.shares * is_fitted, 0.1)
     residual *= plan.length * model.levels
     levels = pool_levels(model.levels, residual, freedom, model.pooling)
     levels = jnp.maximum(levels, covariances.floor)
-    spreads = choose(model.calibrates, learn_spreads(move, model.spreads), model.spreads)
+    spreads = choose(is_fitted, learn_spreads(move, model.spreads), model.spreads)
     change = move.decrement + (jnp.log(levels / model.levels) ** 2).mean()
     return Climber(model._replace(scene=scene, levels=levels, spreads=spreads), move), change

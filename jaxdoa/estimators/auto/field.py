@@ -12,12 +12,17 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
+from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, rescale, solve, squared
+from jaxdoa.core.matrices import add_diagonal, diagonal, rescale, solve, squared
 from jaxdoa.estimators.scoring import Posterior, moments
 
+NONE, ISOTROPIC, BROAD = range(3)
+
+_EVIDENCE = 4.0
 _SHORT_BASELINE = 0.25
 _BROAD_RATIO = 2.0
+_BROAD_STEPS = 12
 _BESSEL_SERIES = np.array([(-1) ** k / factorial(k) ** 2 for k in reversed(range(8))], np.float32)
 
 
@@ -46,15 +51,21 @@ def _bessel_j0(x: Array) -> Array:
     return jnp.where(x < 3.5, near, waves * jnp.sqrt(2 / (jnp.pi * far)))
 
 
-def isotropic_energy(excess: Complex[Array, "n n"], seen: Array, shapes: Shapes) -> Array:
-    """How much of the whitened `excess` an isotropic field explains. `seen` are whitened gains."""
+def is_isotropic(
+    excess: Complex[Array, "n n"], seen: Array, shapes: Shapes, rival: Array, length: Array
+) -> Array:
+    """Whether a field explains more of the whitened `excess` than chance or the `rival` source.
+
+    `seen` are the whitened gains, and `rival` is the ratio of the source's power to its share.
+    """
     plain, weights = rescale(excess, seen.conj()).real, jnp.outer(squared(seen), squared(seen))
-    return jnp.maximum(
+    energy = jnp.maximum(
         *(
             _total(shape * plain).clip(0) ** 2 / _total((shape**2 + 0.01 / len(seen)) * weights)
             for shape in shapes.isotropic
         )
     )
+    return (energy > (rival - 1) ** 2) & (length * energy > 2 * _EVIDENCE) & (length > 1)
 
 
 def is_broad(excess: Complex[Array, "n n"], shapes: Shapes) -> Array:
@@ -64,11 +75,11 @@ def is_broad(excess: Complex[Array, "n n"], shapes: Shapes) -> Array:
     return _total(shapes.short * energy) > _BROAD_RATIO * pairs * long
 
 
-def field_step(
-    excess: Complex[Array, "n n"], q: Posterior, seen: Array, shapes: Shapes, broad: Array
+def fit_field(
+    excess: Complex[Array, "n n"], q: Posterior, seen: Array, shapes: Shapes, kind: Array
 ) -> Complex[Array, "n n"]:
     """The whitened field that explains most of `excess`, once the sources are projected out."""
-    outside = add_diagonal(-q.filter @ adjoint(q.response), 1.0)
+    outside = q.outside
     fields, projected = [rescale(shape, seen) for shape in shapes.isotropic], []
     for field in fields:
         left = moments(q, field).r_r
@@ -78,7 +89,13 @@ def field_step(
     ridge = 1e-3 * (diagonal(gram).sum() + (squared(seen) ** 2).mean())
     shares = solve(add_diagonal(gram, ridge), overlaps)[:, 0]
     rest = excess - shares[0] * projected[0] - shares[1] * projected[1]
-    return shares[0] * fields[0] + shares[1] * fields[1] + broad * shapes.short * rest
+
+    def relax(short: Array) -> tuple[Array, Array]:
+        return short + 1.6 * shapes.short * (rest - moments(q, short).r_r), jnp.ones(())
+
+    most = _BROAD_STEPS * (kind == BROAD)
+    short = iterate(relax, jnp.zeros_like(rest), tolerance=0, max_steps=most).state
+    return shares[0] * fields[0] + shares[1] * fields[1] + short
 
 
 def _total(matrix: Array) -> Array:

@@ -7,12 +7,15 @@ from jax import Array, lax
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import add_diagonal, diagonal
 from jaxdoa.core.peaks import ranks
+from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.scene import VACANT, Scene, Spreads
 from jaxdoa.estimators.scoring import Posterior, posterior
 
 # Sources this much louder in the prior have free waveforms: their posterior is least squares.
 FREE_WAVEFORMS = 1e3
+_LOUD = 3.0
 
 
 class Model(NamedTuple):
@@ -27,6 +30,8 @@ class Model(NamedTuple):
     spreads: Spreads
     is_coherent: Array
     """Whether the sources' waveforms may depend on each other."""
+    is_smeared: Array
+    """Whether there are more coherent arrivals than can be resolved. The gains are then held."""
 
     @property
     def count(self) -> Float[Array, ""]:
@@ -41,6 +46,22 @@ class Model(NamedTuple):
         boost = jnp.where(is_free, FREE_WAVEFORMS**0.5, 1).astype(self.levels.dtype)
         return posterior(boost * self.whitening[:, None] * self.scene.response(manifold))
 
+    def with_source(self, direction: Array, log_power: Array) -> "Model":
+        """One more source, in the first vacant slot."""
+        scene = self.scene
+        slot = jnp.arange(len(scene.log_powers)) == self.count
+        directions = jnp.where(slot, direction, scene.directions)
+        log_powers = jnp.where(slot, log_power, scene.log_powers)
+        return self._replace(scene=scene._replace(directions=directions, log_powers=log_powers))
+
+    def without_source(self, index: Array) -> "Model":
+        """The last source takes the slot, so that those present still come first."""
+        scene, slots = self.scene, jnp.arange(len(self.scene.log_powers))
+        last = slots == self.count - 1
+        directions, log_powers = (jnp.where(slots == index, picked(x, last), x) for x in scene[:2])
+        log_powers = jnp.where(last, VACANT, log_powers)
+        return self._replace(scene=scene._replace(directions=directions, log_powers=log_powers))
+
 
 class Covariances(NamedTuple):
     """The data, as the Gaussian model sees them."""
@@ -52,36 +73,29 @@ class Covariances(NamedTuple):
     floor: Float[Array, " n"]
 
 
-def first_model(levels: Float[Array, " n"], manifold: Manifold, slots: int) -> Model:
-    """No sources, and perfect sensors whose `levels` are all noise."""
+def loaded(covariance: Array, field: Array) -> Covariances:
+    floor = floor_of(diagonal(covariance))
+    return Covariances(add_diagonal(covariance, floor), field, floor)
+
+
+def picked(values: Array, one_hot: Array) -> Array:
+    """One entry along the last axis, which is kept. Unlike indexing, this vectorises."""
+    return jnp.where(one_hot, values, 0).sum(axis=-1, keepdims=True)
+
+
+def first_model(covariances: Covariances, manifold: Manifold, slots: int) -> Model:
+    """No sources, and perfect sensors that hear only noise."""
+    levels = diagonal(covariances.total)
     directions, zeros = jnp.repeat(manifold.grid[..., :1], slots, axis=-1), jnp.zeros_like(levels)
     scene = Scene(directions, jnp.full(slots, VACANT, levels.dtype), zeros, zeros)
     one, no = jnp.ones((), levels.dtype), jnp.bool_(False)
-    return Model(scene, audible(levels), one, no, Spreads(one, one), no)
+    return Model(scene, evened(levels), one, no, Spreads(one, one), no, no)
 
 
-def audible(levels: Array) -> Array:
-    """No lower than the median, or a silent channel would seem to prove that nothing is there."""
-    typical = (levels * (ranks(levels) == len(levels) // 2)).sum()
-    return jnp.maximum(levels, typical)
+def evened(levels: Array) -> Array:
+    """Levels for a search, which weighs all sensors alike but the loud ones.
 
-
-def with_source(scene: Scene, direction: Array, log_power: Array) -> Scene:
-    """One more source, in the first vacant slot."""
-    slot = jnp.arange(len(scene.log_powers)) == scene.present.sum()
-    return scene._replace(
-        directions=jnp.where(slot, direction, scene.directions),
-        log_powers=jnp.where(slot, log_power, scene.log_powers),
-    )
-
-
-def without_source(scene: Scene, index: Array) -> Scene:
-    """The last source takes the slot, so that those present still come first."""
-    slots = jnp.arange(len(scene.log_powers))
-    last = slots == scene.present.sum() - 1
-
-    def moved(values: Array) -> Array:
-        return jnp.where(slots == index, (last * values).sum(axis=-1, keepdims=True), values)
-
-    log_powers = jnp.where(last, VACANT, moved(scene.log_powers))
-    return scene._replace(directions=moved(scene.directions), log_powers=log_powers)
+    A low level may be a dead channel or the null of a standing wave, and neither should rule.
+    """
+    typical = picked(levels, ranks(levels) == len(levels) // 2)
+    return jnp.maximum(levels, _LOUD * typical)

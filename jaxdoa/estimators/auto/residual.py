@@ -13,8 +13,8 @@ from jaxtyping import Complex, Float
 from jaxdoa.core.loop import when
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
-from jaxdoa.estimators.auto.field import Shapes, field_step
-from jaxdoa.estimators.auto.model import Covariances, Model
+from jaxdoa.estimators.auto.field import NONE, Shapes, fit_field
+from jaxdoa.estimators.auto.model import Covariances, Model, evened
 from jaxdoa.estimators.noise import learn_pooling, pool_levels
 from jaxdoa.estimators.scoring import Moments, Posterior, moments
 
@@ -39,6 +39,11 @@ class Residual(NamedTuple):
     pooling: Array
     field: Complex[Array, "n n"]
     """Not whitened."""
+    length: Array
+    """How many independent snapshots the data are worth."""
+    dimensions: Array
+    can_be_split: Array
+    """False if there are so few snapshots that all the residual follows the waveforms."""
 
     @property
     def free(self) -> Complex[Array, "n n"]:
@@ -47,8 +52,12 @@ class Residual(NamedTuple):
 
     @property
     def excess(self) -> Complex[Array, "n n"]:
-        """Of `free` over the noise, between different sensors."""
-        return (self.free - self.noise.r_r) * (1 - jnp.eye(len(self.levels), dtype=bool))
+        """Of `free` over the noise, between different sensors, for noise of level 1."""
+        return _off_diagonal(self.free - self.noise.r_r) / self.levels.mean()
+
+    def search_levels(self, model: Model) -> Float[Array, " n"]:
+        """The noise and what wrong gains add to it, not whitened."""
+        return evened(model.levels * (self.levels + self.discount * diagonal(self.following)))
 
 
 def split_residual(
@@ -59,23 +68,22 @@ def split_residual(
     shapes: Shapes,
     field_kind: Array,
 ) -> Residual:
-    """Also fits the noise's levels, and its field if `field_kind` is 1 (isotropic) or 2 (broad)."""
+    """Also fits the noise's levels, and its field, if of any kind."""
     q, count, whitening = model.posterior(manifold, True), model.count, model.whitening
     data = moments(q, rescale(covariances.total, whitening))
     ridge = 1e-5 * diagonal(data.x_x) + ~model.scene.present
     following = data.r_x @ invert(add_diagonal(data.x_x, ridge))[0] @ adjoint(data.r_x)
     tied = diagonal(following).sum()
     untied = jnp.abs(data.residual_powers.sum() - tied) * count / jnp.maximum(length - count, 1)
-    discount = jnp.where(length > count + 1.5, 1 - _ORDINARY * untied / (tied + 1e-20), 0).clip(0)
+    can_be_split = length > count + 1.5
+    discount = jnp.where(can_be_split, 1 - _ORDINARY * untied / (tied + 1e-20), 0).clip(0)
     free = data.r_r - discount * following
-    powers, outside = diagonal(free), add_diagonal(-q.filter @ adjoint(q.response), 1.0)
+    powers, outside = diagonal(free), q.outside
 
-    def with_field(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        field = rescale(state[0], whitening)
-        excess = free - moments(q, add_diagonal(field, level_of(powers))).r_r
-        excess *= 1 - jnp.eye(len(powers), dtype=bool)
-        field += field_step(excess, q, model.scene.gains * whitening, shapes, field_kind > 1)
-        return rescale(field, 1 / whitening), powers - moments(q, field).residual_powers
+    def with_field(_: tuple[Array, Array]) -> tuple[Array, Array]:
+        excess = _off_diagonal(free - moments(q, jnp.diag(level_of(powers)) + 0j).r_r)
+        field = fit_field(excess, q, model.scene.gains * whitening, shapes, field_kind)
+        return field, powers - moments(q, field).residual_powers
 
     def level_of(powers: Array) -> Array:
         """The levels that leave these powers once the sources are projected out."""
@@ -84,10 +92,15 @@ def split_residual(
             levels *= powers / ((squared(outside) * levels).sum(axis=1) + 1e-6 * powers)
         return levels
 
-    field, own = when(field_kind > 0, with_field, (covariances.field, powers))
+    field, own = when(field_kind > NONE, with_field, (jnp.zeros_like(free), powers))
     own, freedom = model.levels * level_of(own), length * diagonal(outside) ** 2
     pooling = learn_pooling(own, freedom)
     levels = pool_levels(model.levels, own * freedom, freedom, pooling)
     levels = jnp.maximum(levels, covariances.floor) / model.levels
-    noise = moments(q, add_diagonal(rescale(field, whitening), levels))
-    return Residual(q, data, noise, following, discount, levels, pooling, field)
+    noise = moments(q, add_diagonal(field, levels))
+    parts = q, data, noise, following, discount, levels, pooling, rescale(field, 1 / whitening)
+    return Residual(*parts, length, len(levels) - count, can_be_split)
+
+
+def _off_diagonal(matrix: Array) -> Array:
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), 0, matrix)

@@ -43,13 +43,13 @@ class GainErrors(NamedTuple):
         return (self.scores.sum() / terms - 1 - 0.5 * terms**-0.5).clip(0)
 
 
-def regress_gains(residual: Residual, length: Array) -> GainErrors:
+def regress_gains(residual: Residual) -> GainErrors:
     b, x_x = residual.q.response, residual.data.x_x
     signal = jnp.clip(1 - diagonal(residual.noise.x_x) / (diagonal(x_x) + 1e-30), 0, 1)
     heard = ((b @ rescale(x_x, signal)) * b.conj()).real.sum(axis=1) + 1e-20
     crossed = ((residual.data.r_x - residual.noise.r_x) * signal * b.conj()).sum(axis=1)
     left = jnp.maximum(1 - residual.q.leverage, 0.02)
-    return GainErrors(crossed / (heard * left), length * heard * left / residual.levels)
+    return GainErrors(crossed / (heard * left), residual.length * heard * left / residual.levels)
 
 
 def release_gains(

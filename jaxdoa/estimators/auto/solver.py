@@ -1,30 +1,31 @@
-"""`auto` for one trial: where it starts, and what it reports."""
+"""`auto` for one trial: its options, and what it reports."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.loop import iterate
+from jaxdoa.core.loop import choose, fixed_point, iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import adjoint, apart, squared
+from jaxdoa.core.matrices import apart, squared, together
 from jaxdoa.core.peaks import line_spectrum, ranks
 from jaxdoa.core.result import Status
+from jaxdoa.estimators.auto import climb, tails
 from jaxdoa.estimators.auto.field import field_shapes
-from jaxdoa.estimators.auto.model import first_model
-from jaxdoa.estimators.auto.rounds import Round, Rounds, Verdict
-from jaxdoa.estimators.auto.rounds import Trial as EchoTrial
-from jaxdoa.estimators.auto.significance import count_looks
-from jaxdoa.estimators.auto.tails import gaussian_tails, weigh
+from jaxdoa.estimators.auto.model import loaded
+from jaxdoa.estimators.auto.rounds import HYSTERESIS, Round, Rounds
+from jaxdoa.estimators.auto.significance import set_standard
+from jaxdoa.estimators.auto.verdict import UNEXPLAINED
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.newton import Plan, at_rest
-from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.uncertainty import with_calibration
 
+# With fewer, each sensor's own noise level is the model of impulses.
 _FEWEST_SNAPSHOTS_FOR_TAILS = 4
-_SPARE_ROUNDS = 12
+_SPARE_ROUNDS = 8
 _DEBUG = 0
-_UNEXPLAINED = 5.0
 
 
 def default_slots(num_sensors: int) -> int:
@@ -52,80 +53,86 @@ def auto(
         max_sources: The most to fit. By default half the sensors, but from 3 to 8.
         weights: Also return each sample's weight. The other options are those of `selfcal`.
     """
-    size, length = manifold.num_sensors, trial.num_snapshots
+    size, length, wanted = manifold.num_sensors, trial.num_snapshots, num_sources or 0
     if max_sources >= size:
         raise InputError(f"max_sources must be below the {size} sensors, not {max_sources}.")
-    slots = max_sources or max(default_slots(size), min((num_sources or 0) + 1, size - 1))
-    slots = max(slots, num_sources or 0)
-    fixed = lax.stop_gradient(trial)
+    if weights and not len(trial.snapshots):
+        raise InputError("weights=True needs the snapshots themselves: call jaxdoa.estimate.")
+    slots = max(max_sources or max(default_slots(size), min(wanted + 1, size - 1)), wanted)
     has_tails = len(trial.snapshots) > 0 and length >= _FEWEST_SNAPSHOTS_FOR_TAILS
-    snapshots = apart(fixed.snapshots)
+    snapshots, plan = apart(trial.snapshots), Plan(length, True, trusted)
+    raw = tails.gaussian_tails(snapshots, trial.covariance)
+    fixed = lax.stop_gradient(raw)
     rounds = Rounds(
-        snapshots if has_tails else None,
+        fixed.cleaned if has_tails else None,
         manifold,
-        Plan(length, True, trusted),
+        plan,
         field_shapes(manifold),
-        count_looks(manifold),
-        -jnp.log(jnp.asarray(false_alarm, trial.levels.dtype)),
+        set_standard(manifold, false_alarm),
         tolerance,
-        num_sources or 0,
+        wanted,
     )
-    start = _first_round(fixed, snapshots if has_tails else snapshots[:, :0, :0], rounds, slots)
-    run = iterate(rounds.advance, start, tolerance=0, max_steps=slots + _SPARE_ROUNDS)
-    fit = _as_fit(run.state, rounds, num_sources)
-    model = run.state.model
+    start, most = rounds.first(fixed, slots), 2 * slots + _SPARE_ROUNDS
+    run = iterate(rounds.advance, start, tolerance=0, max_steps=most)
+    last = _with_derivative(run.state, raw, manifold, plan, has_tails)
+    fit = _as_fit(last, rounds, num_sources)
     if waveforms or weights:
-        whitening = model.whitening[:, None]
-        cleaned = run.state.tails.cleaned if has_tails else snapshots
-        x = adjoint(whitening * model.posterior(manifold, False).filter) @ lax.complex(*cleaned)
+        x, scene = tails.source_means(last.tails, last.model, manifold), last.model.scene
         if waveforms:
-            fit = fit._replace(waveforms=jnp.exp(model.scene.log_powers / 2)[:, None] * x)
+            fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * together(x))
         if weights:
-            response = model.scene.response(manifold)
-            fit = fit._replace(weights=weigh(run.state.tails, snapshots, response, apart(x)))
-    return _strongest(fit, num_sources)._replace(steps=run.state.steps + _DEBUG * run.steps)
+            fit = fit._replace(
+                weights=tails.weigh(last.tails, snapshots, scene.response(manifold), x)
+            )
+    return _strongest(fit, num_sources)._replace(steps=last.steps + _DEBUG * run.steps)
 
 
-def _first_round(trial: Trial, snapshots: Array, rounds: Rounds, slots: int) -> Round:
-    model = first_model(trial.levels + floor_of(trial.levels), rounds.manifold, slots)
-    scene, no, zero = model.scene, jnp.bool_(False), jnp.zeros_like(model.pooling)
-    each = jnp.zeros_like(scene.log_powers)
-    verdict = Verdict(each, zero, each, jnp.zeros(rounds.manifold.num_points, zero.dtype), no)
-    return Round(
-        model,
-        at_rest(scene, rounds.plan),
-        gaussian_tails(snapshots, trial.covariance),
-        field=jnp.zeros_like(trial.covariance),
-        field_kind=jnp.int32(0),
-        is_searching=~no,
-        trial=EchoTrial(no, zero, zero, model),
-        bar=rounds.threshold,
-        verdict=verdict,
-        steps=jnp.int32(0),
-    )
+def _with_derivative(
+    last: Round, raw: tails.Tails, manifold: Manifold, plan: Plan, has_tails: bool
+) -> Round:
+    """The same fit, which now follows the `raw` data under `grad` as the optimum does."""
+
+    def moving(state: Round) -> Any:
+        model, cleaning = state.model, state.tails
+        return model.scene, model.levels, model.spreads, cleaning.cleaned, cleaning.law
+
+    def plain_step(parts: Any, given: tuple[Round, tails.Tails, Manifold]) -> Any:
+        (scene, levels, spreads, cleaned, law), (state, data, manifold) = parts, given
+        model = state.model._replace(scene=scene, levels=levels, spreads=spreads)
+        if has_tails:
+            x = tails.source_means(state.tails._replace(cleaned=cleaned), model, manifold)
+            data = choose(
+                state.tails.are_heavy, tails.clean(data.cleaned, x, law, model, manifold), data
+            )
+        start = climb.Climber(model, at_rest(scene, plan)._replace(shares=state.move.shares))
+        (model, _), _ = climb.step(loaded(data.covariance, state.field), manifold, plan, start)
+        return moving(state._replace(model=model, tails=data))
+
+    scene, levels, *_ = fixed_point(plain_step, moving(last), (last, raw, manifold))
+    return last._replace(model=last.model._replace(scene=scene, levels=levels))
 
 
 def _as_fit(last: Round, rounds: Rounds, num_sources: int | None) -> Fit:
     model, verdict, manifold = last.model, last.verdict, rounds.manifold
     scene, powers = model.scene, jnp.exp(model.scene.log_powers)
-    valid = scene.present & (verdict.surprises > rounds.threshold - 1)
+    valid = scene.present & (verdict.surprises > rounds.standard.threshold - HYSTERESIS)
     valid &= manifold.in_sector(scene.directions)
-    unmodelled = verdict.wants_more | (verdict.misfit > _UNEXPLAINED)
-    if num_sources:
-        unmodelled |= valid.sum() > num_sources
+    unmodelled = last.wants_more | (verdict.misfit > UNEXPLAINED)
+    unmodelled |= valid.sum() > (num_sources or len(valid))
+    status = jnp.where(last.has_settled, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
     fit = Fit(
         scene.directions,
         last.move.variances * verdict.inflation * last.tails.inflation,
         powers,
         model.levels,
-        jnp.maximum(line_spectrum(scene.directions, powers, manifold), verdict.spectrum),
+        jnp.maximum(line_spectrum(scene.directions, powers, manifold), last.spectrum),
         valid,
-        status=int(Status.UNMODELLED) * unmodelled,
-        dof=last.tails.dof,
+        status=jnp.where(jnp.isfinite(verdict.misfit), status, int(Status.FAILED)),
+        dof=jnp.where(last.tails.are_heavy, last.tails.law.dof, jnp.inf),
         gain_spread=model.spreads.amplitude * model.calibrates,
         phase_spread=model.spreads.phase * model.calibrates,
         rejected=last.tails.rejected,
-        diffuse=jnp.sqrt(squared(last.field).max(axis=1)).mean() / model.levels.mean(),
+        diffuse=(jnp.sqrt(squared(last.field).max(axis=1)).mean() / model.levels.mean()).clip(0, 1),
         misfit=verdict.misfit,
         expects_all=num_sources is not None,
     )

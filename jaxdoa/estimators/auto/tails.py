@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.loop import choose, when
 from jaxdoa.core.manifold import Manifold
@@ -22,20 +22,27 @@ from jaxdoa.models import student
 # Standard errors of the kurtosis. Its law is skewed, so about one Gaussian trial in 1000 passes.
 _DEVIATIONS = 5.0
 _FIRST_DOF = 3.0
-_ROUNDS = 3
-# An impulse is a sample with less than this share of the weight of an ordinary one.
+_STEPS = 3
+# A sample with less weight than this counts as an impulse. Gaussian noise's average is 1.
 _REJECTED_WEIGHT = 0.3
-# -log of the chance that one snapshot of noise is let through as a click from some direction.
+# -log of the chance that some snapshot of noise is let through as a click.
 _CLICK_SURPRISE = 6.0
+
+Parts = Float[Array, "2 rows l"]
+
+
+class Law(NamedTuple):
+    scales: Float[Array, " n"]
+    """Squared."""
+    dof: Array
 
 
 class Tails(NamedTuple):
     are_heavy: Array
-    cleaned: Float[Array, "2 n l"]
+    law: Law
+    cleaned: Parts
     covariance: Complex[Array, "n n"]
     """Of the cleaned snapshots."""
-    scales: Float[Array, " n"]
-    dof: Array
     rejected: Array
     clumping: Array
     """What impulses that hit all sensors at once multiply the covariance's variance by."""
@@ -43,115 +50,114 @@ class Tails(NamedTuple):
     """The same for the directions, because fitted sources take up part of each impulse."""
 
 
-def gaussian_tails(snapshots: Array, covariance: Array) -> Tails:
+def gaussian_tails(snapshots: Parts, covariance: Array) -> Tails:
     one = jnp.ones((), covariance.real.dtype)
-    scales = diagonal(covariance)
-    return Tails(jnp.bool_(False), snapshots, covariance, scales, jnp.inf * one, 0 * one, one, one)
+    law = Law(diagonal(covariance), _FIRST_DOF * one)
+    return Tails(jnp.bool_(False), law, snapshots, covariance, 0 * one, one, one)
+
+
+def source_means(tails: Tails, model: Model, manifold: Manifold) -> Parts:
+    """Each source's waveform, with a variance of 1."""
+    filters = model.whitening[:, None] * model.posterior(manifold, False).filter
+    return times_parts(adjoint(filters), tails.cleaned)
+
+
+def weigh(tails: Tails, snapshots: Parts, response: Array, x: Parts) -> Float[Array, "n l"]:
+    """How far each sample is believed."""
+    energy = _powers(snapshots - times_parts(response, x)) / tails.law.scales[:, None]
+    return jnp.where(tails.are_heavy, student.expected_weights(tails.law.dof, energy, 1), 1)
 
 
 def fit_tails(
-    tails: Tails, snapshots: Array, model: Model, manifold: Manifold, is_complete: Array
+    tails: Tails, snapshots: Parts, model: Model, manifold: Manifold, is_complete: Array
 ) -> Tails:
     """Test for impulses, and if there are or were any, clean the snapshots again.
 
     Unless the model `is_complete`, sources that it lacks make the sensors' samples dependent.
     """
-    response, (_, size, length) = model.scene.response(manifold), snapshots.shape
-    whitening = model.whitening[:, None]
-    x = times_parts(adjoint(whitening * posterior(whitening * response).filter), tails.cleaned)
-    errors = _powers(snapshots - times_parts(response, x))
-    levels = errors.mean(axis=1) + 1e-20
-    kurtosis = ((errors**2).mean(axis=1) / levels**2).mean() - 2 * length / (length + 1)
-    samples = length * jnp.where(is_complete, size, size**0.5)
-    are_heavy = tails.are_heavy | (kurtosis * samples**0.5 > 2 * _DEVIATIONS)
+    (_, size, length), x = snapshots.shape, source_means(tails, model, manifold)
+    errors = _powers(snapshots - times_parts(model.scene.response(manifold), x))
+    kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
+    excess, samples = kurtosis - 2 * length / (length + 1), jnp.where(is_complete, size, size**0.5)
+    are_heavy = tails.are_heavy | (excess * (length * samples) ** 0.5 > 2 * _DEVIATIONS)
 
-    def clean(tails: Tails) -> Tails:
-        gaps = (_powers(snapshots).max(axis=0) == 0).astype(levels.dtype)
-        logs = (jnp.log(errors + 1e-20) * (1 - gaps)).sum(axis=1) / (length - gaps.sum())
-        fresh = jnp.exp(logs), jnp.full_like(tails.dof, _FIRST_DOF)
-        scales, dof = choose(tails.are_heavy, (tails.scales, tails.dof), fresh)
-        return _clean(snapshots, gaps, response, x, scales, dof, model, manifold)
+    def clean_again(tails: Tails) -> Tails:
+        heard = 1 - _gaps(snapshots)
+        scales = jnp.exp((jnp.log(errors + 1e-20) * heard).sum(axis=1) / heard.sum())
+        law = choose(tails.are_heavy, tails.law, tails.law._replace(scales=scales))
+        return clean(snapshots, x, law, model, manifold)
 
-    return when(are_heavy, clean, tails)
+    return when(are_heavy, clean_again, tails)
 
 
-def weigh(tails: Tails, snapshots: Array, response: Array, x: Array) -> Float[Array, "n l"]:
-    """How far each sample is believed."""
-    energy = _powers(snapshots - times_parts(response, x)) / tails.scales[:, None]
-    return jnp.where(tails.are_heavy, student.expected_weights(tails.dof, energy, 1), 1)
+def clean(snapshots: Parts, x: Parts, law: Law, model: Model, manifold: Manifold) -> Tails:
+    """Fit the waveforms `x` and the noise's `law` further, and replace the impulses."""
+    response, gaps = model.scene.response(manifold), _gaps(snapshots)
+    floor = 1e-4 * jnp.minimum(model.levels, law.scales.mean())
 
-
-def _powers(parts: Float[Array, "2 n l"]) -> Float[Array, "n l"]:
-    return parts[0] ** 2 + parts[1] ** 2
-
-
-def _clean(
-    snapshots: Array,
-    gaps: Array,
-    response: Array,
-    x: Array,
-    scales: Array,
-    dof: Array,
-    model: Model,
-    manifold: Manifold,
-) -> Tails:
-    """A snapshot of zeros, marked in `gaps`, counts as ordinary noise and not as a perfect fit."""
-    floor = 1e-4 * jnp.minimum(model.levels, scales.mean())
-
-    def reweigh(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def reweigh(_: Array, state: tuple[Parts, Law, Array]) -> tuple[Parts, Law, Array]:
         """One step of reweighted least squares on every snapshot's sources, and one on the law."""
-        x, scales, dof = state
+        x, (scales, dof), _ = state
         b = lax.rsqrt(scales)[:, None] * response
-        q = posterior(b)
-        residual = snapshots - times_parts(response, x)
+        q, residual = posterior(b), snapshots - times_parts(response, x)
         energy = _powers(residual) / scales[:, None] + gaps + q.leverage[:, None]
         weights = student.expected_weights(dof, energy, 1)
         pull = times_parts(adjoint(response / scales[:, None]), weights * residual) - x
+        # One weight for all of a snapshot's sensors stands in for a curvature matrix of its own.
         shares, prior = squared(b).sum(axis=1) + 1e-30, diagonal(q.covariance)[:, None]
         typical = (shares / shares.sum()) @ weights
         x += times_parts(q.covariance, pull) / (prior + typical * (1 - prior))
-        means = mean_of(weights), mean_of(jnp.log(weights))
-        log_step, dof = step_noise(
-            StudentNoise(scales, dof, weights), energy, *means, q.leverage.mean()
-        )
-        return x, jnp.maximum(scales * jnp.exp(log_step), floor), dof
+        means = mean_of(weights), mean_of(jnp.log(weights)), q.leverage.mean()
+        log_step, dof = step_noise(StudentNoise(scales, dof, weights), energy, *means)
+        return x, Law(jnp.maximum(scales * jnp.exp(log_step), floor), dof), q.leverage
 
-    x, scales, dof = lax.fori_loop(0, _ROUNDS, reweigh, (x, jnp.maximum(scales, floor), dof))
-    fitted, leverage = (
-        times_parts(response, x),
-        posterior(lax.rsqrt(scales)[:, None] * response).leverage,
-    )
+    start = x, law._replace(scales=jnp.maximum(law.scales, floor)), floor
+    x, law, leverage = lax.fori_loop(0, _STEPS, reweigh, start)
+    fitted = times_parts(response, x)
     residual = snapshots - fitted
-    errors = _powers(residual) / scales[:, None]
-    weights = student.expected_weights(dof, errors + gaps + leverage[:, None], 1)
-    drops = weights**2 * errors / (dof / 2 + 1)
-    slope, share = mean_of(weights - drops), leverage.mean()
-    inflation = 1 + share * (mean_of((weights - drops) ** 2 + drops**2) / slope**2 - 1)
+    errors = _powers(residual) / law.scales[:, None]
+    weights = student.expected_weights(law.dof, errors + gaps + leverage[:, None], 1)
     influence = weights**2 * errors
-    influence /= influence.mean(axis=1, keepdims=True) + 1e-20
-    size = len(scales)
-    clumping = (influence.sum(axis=0) ** 2 - (influence**2).sum(axis=0)).mean() / (
-        size * (size - 1)
+    drops = influence / (law.dof / 2 + 1)
+    slope = mean_of(weights - drops)
+    steepness = mean_of((weights - drops) ** 2 + drops**2) / slope**2
+
+    is_click = _are_clicks(residual, law.scales, weights.mean(axis=0) / slope, model, manifold)
+    cleaned = fitted + jnp.where(is_click, 1, weights / slope) * residual
+    return Tails(
+        jnp.bool_(True),
+        law,
+        cleaned,
+        gram(together(cleaned)) / snapshots.shape[2],
+        rejected=mean_of(((weights < _REJECTED_WEIGHT) & ~is_click).astype(slope.dtype)),
+        clumping=_clumping(influence),
+        inflation=1 + leverage.mean() * (steepness - 1) / (1 - leverage.mean()),
     )
 
-    is_click = _are_clicks(residual, scales, weights.mean(axis=0) / slope, model, manifold)
-    cleaned = fitted + jnp.where(is_click, 1, weights / slope) * residual
-    rejected = mean_of(((weights < _REJECTED_WEIGHT) & ~is_click).astype(scales.dtype))
-    covariance = gram(together(cleaned)) / snapshots.shape[2]
-    return Tails(
-        jnp.bool_(True), cleaned, covariance, scales, dof, rejected, clumping.clip(1), inflation
-    )
+
+def _powers(parts: Parts) -> Float[Array, "rows l"]:
+    return parts[0] ** 2 + parts[1] ** 2
+
+
+def _gaps(snapshots: Parts) -> Float[Array, " l"]:
+    """1 for a snapshot of zeros, which counts as ordinary noise and not as a perfect fit."""
+    return (_powers(snapshots).max(axis=0) == 0).astype(snapshots.dtype)
+
+
+def _clumping(powers: Float[Array, "n l"]) -> Array:
+    """The mean product of two sensors' powers, over what it would be if they were independent."""
+    powers, size = powers / (powers.mean(axis=1, keepdims=True) + 1e-20), len(powers)
+    products = powers.sum(axis=0) ** 2 - (powers**2).sum(axis=0)
+    return (products.mean() / (size * (size - 1))).clip(1)
 
 
 def _are_clicks(
-    residual: Array, scales: Array, belief: Array, model: Model, manifold: Manifold
-) -> Array:
+    residual: Parts, scales: Array, belief: Array, model: Model, manifold: Manifold
+) -> Bool[Array, " l"]:
     """Disbelieved snapshots that are one plane wave, from the direction of the least believed."""
     (_, size, length), seen = residual.shape, (model.scene.gains / scales).conj()
-    loudest = together(
-        (residual * (jnp.arange(length) == jnp.argmin(belief))).sum(axis=2)[..., None]
-    )
-    beams = squared(adjoint(manifold.grid_steering) @ (seen * loudest[:, 0]))
+    loudest = together((residual * (jnp.arange(length) == jnp.argmin(belief))).sum(axis=2))
+    beams = squared(adjoint(manifold.grid_steering) @ (seen * loudest))
     steering = manifold.steering(manifold.grid[..., jnp.argmax(beams), None])
     along = _powers(times_parts(adjoint(steering) * seen, residual))[0]
     total = (1 / scales) @ _powers(residual) * (squared(seen) * scales).sum()

@@ -1,0 +1,62 @@
+"""Tells echoes from wrong gains.
+
+Both leave a residual that follows the sources' waveforms, but that of wrong gains is spread over
+all directions. So echoes are kept if they take away more of it than chance would, however far above
+the noise it stands. They are added on trial, because several may be needed before it falls.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdoa.core.matrices import diagonal, squared
+from jaxdoa.estimators.auto.model import Model
+from jaxdoa.estimators.auto.residual import Residual
+from jaxdoa.estimators.auto.sensors import GainErrors
+from jaxdoa.estimators.auto.significance import Standard
+from jaxdoa.estimators.noise import geometric_mean
+
+# An echo is tried only where the residual has at least this many times its share.
+_PROMISING = 3.0
+# Gain errors are seldom quite independent, so an echo must add this much log-likelihood more.
+_MARGIN = 3.0
+# An echo has three real parameters, which is this many of the sensors' complex gains.
+_PARAMETERS = 1.5
+
+
+class Probation(NamedTuple):
+    is_open: Array
+    credit: Array
+    """The log-likelihood that the echoes on trial have added, less their cost."""
+    mismatch: Array
+    """The log of the residual's size, before the last echo was added."""
+    fallback: Model
+    """What to go back to if they never pay."""
+
+
+def judge_echoes(
+    probation: Probation,
+    model: Model,
+    residual: Residual,
+    errors: GainErrors,
+    ratio: Array,
+    standard: Standard,
+) -> tuple[Probation, Array]:
+    """How the echoes added so far stand, and whether to try one with this `ratio` to its share."""
+    count, size, tied = model.count, len(model.levels), diagonal(residual.following).sum()
+    freedom, log_looks = size - _PARAMETERS * count, jnp.log(standard.looks.sum())
+    mismatch = jnp.log(tied * geometric_mean(model.levels) + 1e-30)
+    cost = standard.threshold + log_looks + _MARGIN
+    credit = probation.credit + freedom.clip(0) * (probation.mismatch - mismatch) - cost
+    credit = jnp.where(probation.is_open, credit, 0).clip(max=0)
+
+    # Only wrong gains leave the same pattern for each of several independent sources.
+    rank = tied**2 / (squared(residual.following).sum(axis=1).sum() + 1e-30)
+    by_gains = (errors.scores * residual.levels * (1 - residual.q.leverage)).sum() / residual.length
+    is_gains = (rank > 1.2) & (by_gains > 0.7 * tied)
+    is_gains &= standard.surprise(ratio, 1, size - count) < standard.threshold
+    is_large = (residual.discount > 0) | ~residual.can_be_split
+    is_promising = is_large & ~is_gains & (ratio > jnp.maximum(_PROMISING, log_looks + 0.5))
+    has_hope = (count > 0) & (credit > -1.5 * cost) & (freedom > _PARAMETERS + 0.4)
+    return Probation(credit < 0, credit, mismatch, probation.fallback), is_promising & has_hope

@@ -1,0 +1,46 @@
+"""The fit test, and how far its outcome lets the sources and their error bars be believed."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxdoa.core.matrices import diagonal, rescale, squared
+from jaxdoa.estimators.auto.model import Model
+from jaxdoa.estimators.auto.residual import Residual
+from jaxdoa.estimators.auto.sensors import GainErrors
+from jaxdoa.estimators.auto.significance import Standard, deviations
+
+UNEXPLAINED = 5.0
+
+
+class Verdict(NamedTuple):
+    misfit: Array
+    """In standard deviations."""
+    dispersion: Array
+    """How many times its expected size the residual is, if that is significant. Else 1."""
+    surprises: Float[Array, " z"]
+    """-log of the chance that a residual of that size made each source."""
+    inflation: Float[Array, " z"]
+    """What each direction's variance is multiplied by, for all that the steps leave out."""
+
+
+def judge_fit(
+    model: Model, residual: Residual, errors: GainErrors, needs: Array, standard: Standard
+) -> Verdict:
+    """Adds up the squares of all that the model leaves of the covariance, in standard errors."""
+    count, length, dimensions = model.count, residual.length, residual.dimensions
+    untied = (1 - count / length).clip(0)
+    between = residual.data.r_r - residual.following - untied * residual.noise.r_r
+    between = squared(rescale(between, residual.levels**-0.5)).sum(axis=1).sum() / 2
+    total = length * (between + (diagonal(residual.following) / residual.levels).sum())
+    terms = dimensions * (untied * dimensions / 2 + count) - count / 2
+    misfit = deviations(total, terms)
+    dispersion = jnp.where(misfit > UNEXPLAINED, total / terms, 1)
+
+    without_field = (squared(residual.q.filter) * residual.levels[:, None]).sum(axis=0)
+    by_field = (diagonal(residual.noise.x_x) / (without_field + 1e-30)).clip(1)
+    by_gains = 1 + jnp.where(model.calibrates, 0, errors.hidden_share(count))
+    surprises = standard.surprise(needs, length / dispersion, dimensions + 1)
+    return Verdict(misfit, dispersion, surprises, dispersion * by_field * by_gains)
