@@ -104,8 +104,9 @@ def with_gains(
     manifold: Manifold,
     trusted: tuple[int, ...],
     reliability: Array | float = 1.0,
+    spreads: Spreads = BROAD,
 ) -> Scene:
     """The scene's sources heard through `gains`, settled however steep a ramp those hold."""
     phases, shift = ramp.search_ramp(gains, scene.directions, manifold, trusted)
     moved = Scene(scene.directions + shift, scene.log_powers, jnp.log(squared(gains)) / 2, phases)
-    return settle(moved, manifold, trusted, reliability)
+    return settle(moved, manifold, trusted, reliability, spreads)

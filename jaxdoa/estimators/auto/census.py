@@ -123,11 +123,15 @@ def _near(model: Model, manifold: Manifold, beamwidths: Array | float) -> Bool[A
     return near & present & present[:, None]
 
 
-def are_coherent(residual: Residual, model: Model, dispersion: Array) -> Array:
-    """Whether two waveforms are alike. A slight likeness must also stand above the `dispersion`."""
-    powers, present = diagonal(residual.data.x_x), model.scene.present
-    scale = jnp.where(present, powers, jnp.inf) ** -0.5
+def likeness(residual: Residual, model: Model, manifold: Manifold) -> tuple[Array, Array]:
+    """The greatest squared correlation between any two waveforms, and between two well apart."""
+    scale = jnp.where(model.scene.present, diagonal(residual.data.x_x), jnp.inf) ** -0.5
     alike = squared(rescale(residual.data.x_x - residual.noise.x_x, scale))
-    most = jnp.where(np.eye(len(powers), dtype=bool), 0, alike).max().clip(max=0.9999)
-    evidence = (1 - residual.length) * jnp.log1p(-most)
-    return evidence > _COHERENCE_EVIDENCE * jnp.where(most > _SURE_COHERENCE, 1, dispersion)
+    alike = jnp.where(np.eye(len(scale), dtype=bool), 0, alike).clip(max=0.9999)
+    return alike.max(), jnp.where(_near(model, manifold, _CROWDED), 0, alike).max()
+
+
+def are_coherent(alike: Array, length: Array, dispersion: Array) -> Array:
+    """Whether two waveforms are alike. A slight likeness must also stand above the `dispersion`."""
+    evidence = (1 - length) * jnp.log1p(-alike)
+    return evidence > _COHERENCE_EVIDENCE * jnp.where(alike > _SURE_COHERENCE, 1, dispersion)

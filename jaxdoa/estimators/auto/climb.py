@@ -12,6 +12,7 @@ from jaxdoa.estimators.auto.model import FREE_WAVEFORMS, Covariances, Model
 from jaxdoa.estimators.auto.sensors import learn_spreads
 from jaxdoa.estimators.newton import Move, Plan, at_rest, newton_step
 from jaxdoa.estimators.noise import pool_levels
+from jaxdoa.estimators.scene import Scene
 from jaxdoa.estimators.scoring import gradient, information, moments
 
 # Of the power in a source's beam, at least this share is taken to be the source's.
@@ -60,8 +61,8 @@ def step(
     beams, noise = jnp.abs(diagonal(m.x_x)) + 1e-30, diagonal(q.covariance)
     residual, freedom = jnp.abs(m.residual_powers), 1 - q.leverage
     # The least-squares steps leave the levels alone but for their common size.
-    size = 1 if plan.calibrate else residual.sum() / freedom.sum()
-    signal = jnp.maximum(1 - size * noise / beams, _LEAST_SIGNAL)
+    size = model.dispersion if plan.calibrate else residual.sum() / freedom.sum()
+    signal = jnp.maximum(1 - (1 if plan.calibrate else size) * noise / beams, _LEAST_SIGNAL)
 
     slopes = manifold.phase_slopes(scene.directions)
     pull = m.r_x - jnp.where(is_free, q.filter @ m.x_x, q.filter)
@@ -69,7 +70,7 @@ def step(
     slope = slope._replace(log_powers=jnp.where(is_free, 0, slope.log_powers))
     sources = is_free, rescale(m.x_x, jnp.sqrt(signal))
     fisher = information(q, slopes, plan.calibrate, sources)
-    slope, fisher = slope._replace(directions=slope.directions / size), fisher / size
+    slope, fisher = Scene(*(x / size for x in slope)), fisher / size
     is_fitted = model.calibrates & ~model.is_smeared
     learnt = model.spreads if plan.calibrate else None
     move = move._replace(scene=scene)

@@ -26,6 +26,8 @@ class Model(NamedTuple):
     """The noise at each sensor. While the gains are held, it includes what their errors leave."""
     pooling: Float[Array, ""]
     """How alike those levels are: the weight of their common value, in snapshots."""
+    dispersion: Float[Array, ""]
+    """How far the model is from explaining the data, which are given that much less weight."""
     calibrates: Array
     spreads: Spreads
     is_coherent: Array
@@ -89,7 +91,7 @@ def first_model(covariances: Covariances, manifold: Manifold, slots: int) -> Mod
     directions, zeros = jnp.repeat(manifold.grid[..., :1], slots, axis=-1), jnp.zeros_like(levels)
     scene = Scene(directions, jnp.full(slots, VACANT, levels.dtype), zeros, zeros)
     one, no = jnp.ones((), levels.dtype), jnp.bool_(False)
-    return Model(scene, evened(levels), one, no, Spreads(one, one), no, no)
+    return Model(scene, evened(levels), one, one, no, Spreads(one, one), no, no)
 
 
 def evened(levels: Array) -> Array:

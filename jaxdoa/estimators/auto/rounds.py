@@ -25,6 +25,8 @@ from jaxdoa.estimators.newton import Move, Plan, at_rest
 _SEARCH_STEPS, _SEARCH_TOLERANCE, _POLISH_STEPS = 8, 1.0, 20
 # A source that is there needs this much less surprise than a new one, so that none comes and goes.
 HYSTERESIS = 1.0
+# The squared correlation of sources in a crowd that are well apart, if the crowd is multipath.
+_ONE_WAVEFORM = 0.5
 # The pooling of noise levels that hold what is left of unresolved arrivals, as no fault does.
 _ALIKE = 1e6
 
@@ -98,8 +100,8 @@ class Rounds:
         rough = replace(self.plan, calibrate=False, trusted=())
         most = _SEARCH_STEPS * (searching & (state.model.count > 0))
         search = climb(covariances, state.model, manifold, rough, _SEARCH_TOLERANCE, most)
-        tolerance, most = self.tolerance * state.verdict.dispersion, _POLISH_STEPS * ~searching
-        polish = climb(covariances, search.state.model, manifold, self.plan, tolerance, most)
+        most = _POLISH_STEPS * ~searching
+        polish = climb(covariances, search.state.model, manifold, self.plan, self.tolerance, most)
 
         (model, move), tails, snapshots = polish.state, state.tails, self.snapshots
         if snapshots is not None:
@@ -121,14 +123,19 @@ class Rounds:
         found = census.survey(residual, model, manifold, state.field_kind == field.BROAD)
         errors, needs = sensors.regress_gains(residual), census.needs(residual)
         verdict = judge_fit(model, residual, errors, needs, standard)
-        verdict = verdict._replace(dispersion=jnp.where(searching, 1, verdict.dispersion))
+        dispersion = jnp.where(searching, 1, verdict.dispersion)
         free_length, dimensions = length - model.count * residual.discount, residual.dimensions
         wants_more = standard.surprise(found.source.ratio, free_length, dimensions) > state.bar
         probation, is_promising = judge_echoes(
             state.probation, model, residual, errors, found.echo.ratio, standard
         )
         is_crowded = census.are_crowded(model, manifold, needs, wants_more)
-        field_kind = self._choose_field(state, residual, found.source.ratio, is_crowded, wants_more)
+        alike, alike_apart = census.likeness(residual, model, manifold)
+        smears = is_crowded & (alike_apart > _ONE_WAVEFORM)
+        # Neighbours that stand for the bright parts of a field seem alike, but are no echoes.
+        alike = jnp.where(state.field_kind == field.BROAD, alike_apart, alike)
+        is_spread = is_crowded & ~smears
+        field_kind = self._choose_field(state, residual, found.source.ratio, is_spread, wants_more)
 
         waits = field_kind > state.field_kind
         may_add = ~model.scene.present.all() & ~waits & ~model.is_smeared
@@ -138,15 +145,17 @@ class Rounds:
         tries = may_add & searching & is_promising & ~adds
         surprises = standard.surprise(needs, length, dimensions + 1)
         surprises = jnp.where(model.scene.present, surprises, jnp.inf)
-        surprises = jnp.where(census.are_unresolved(model, manifold), -1 / surprises.clip(1), surprises)
+        surprises = jnp.where(
+            census.are_unresolved(model, manifold), -1 / surprises.clip(1), surprises
+        )
         is_busy = adds | tries | waits
         removes = (
             ~is_busy & ~probation.is_open & (surprises.min() < standard.threshold - HYSTERESIS)
         )
         goes_on_searching = searching & (is_busy | removes)
 
-        freed = self._with_freedoms(model, residual, errors, verdict.dispersion)
-        freed = freed._replace(is_smeared=model.is_smeared | (is_crowded & freed.is_coherent & (field_kind < field.BROAD)))
+        freed = self._with_freedoms(model, residual, errors, alike, dispersion)
+        freed = freed._replace(is_smeared=model.is_smeared | smears)
         freed = choose(probation.is_open, probation.fallback, freed)
         revised = choose(
             goes_on_searching, model._replace(levels=residual.search_levels(model)), freed
@@ -158,7 +167,9 @@ class Rounds:
         revised = choose(restarts, first_model(state.covariances, manifold, len(needs)), revised)
 
         has_changed = searching | is_busy | removes | (freed.calibrates != model.calibrates)
-        has_changed |= (freed.is_coherent != model.is_coherent) | (freed.is_smeared != model.is_smeared)
+        has_changed |= (freed.is_coherent != model.is_coherent) | (
+            freed.is_smeared != model.is_smeared
+        )
         return state._replace(
             model=choose(has_changed, revised, model),
             field=residual.field,
@@ -174,7 +185,7 @@ class Rounds:
         ), has_changed
 
     def _choose_field(
-        self, state: Round, residual: Residual, rival: Array, is_crowded: Array, wants_more: Array
+        self, state: Round, residual: Residual, rival: Array, is_spread: Array, wants_more: Array
     ) -> Array:
         """An isotropic field is fitted from when it explains more than the `rival` source would.
 
@@ -184,20 +195,30 @@ class Rounds:
         seen = model.scene.gains * model.whitening
         isotropic = field.is_isotropic(excess, seen, self.shapes, rival, residual.length)
         overflows = wants_more & model.scene.present.all()
-        broad = is_crowded & ~model.is_coherent
-        broad |= overflows & field.is_broad(excess, self.shapes)
-        broad &= ~(state.is_searching | model.is_smeared) & (model.count >= self.expected) & (self.plan.length > 1)
+        broad = is_spread | overflows & field.is_broad(excess, self.shapes)
+        broad &= (
+            ~(state.is_searching | model.is_smeared)
+            & (model.count >= self.expected)
+            & (self.plan.length > 1)
+        )
         kind = jnp.where(broad, field.BROAD, field.ISOTROPIC * isotropic)
         return jnp.maximum(state.field_kind, kind)
 
     def _with_freedoms(
-        self, model: Model, residual: Residual, errors: sensors.GainErrors, dispersion: Array
+        self,
+        model: Model,
+        residual: Residual,
+        errors: sensors.GainErrors,
+        alike: Array,
+        dispersion: Array,
     ) -> Model:
         """The model with its noise levels, and free gains and coherent sources if data ask."""
         releases = ~model.calibrates & errors.are_significant(model.count) & (self.plan.length > 1)
-        is_coherent = census.are_coherent(residual, model, jnp.where(releases, jnp.inf, dispersion))
+        bar = jnp.where(releases, jnp.inf, dispersion)
+        is_coherent = census.are_coherent(alike, residual.length, bar)
         model = model._replace(
             levels=model.levels * residual.levels,
+            dispersion=dispersion,
             pooling=jnp.where(model.is_smeared, _ALIKE, residual.pooling),
             is_coherent=is_coherent | (model.is_coherent & (model.count > 1)),
         )

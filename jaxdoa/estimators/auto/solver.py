@@ -20,6 +20,7 @@ from jaxdoa.estimators.auto.significance import set_standard
 from jaxdoa.estimators.auto.verdict import UNEXPLAINED
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.newton import Plan, at_rest
+from jaxdoa.estimators.scene import with_gains
 from jaxdoa.estimators.uncertainty import with_calibration
 
 # With fewer, each sensor's own noise level is the model of impulses.
@@ -74,7 +75,11 @@ def auto(
     )
     start, most = rounds.first(fixed, slots), 2 * slots + _SPARE_ROUNDS
     run = iterate(rounds.advance, start, tolerance=0, max_steps=most)
-    last = _with_derivative(run.state, raw, manifold, plan, has_tails)
+    model, scene = run.state.model, run.state.model.scene
+    # Large phase errors can lead the search to a sidelobe, which leaves a steep ramp in the gains.
+    levelled = with_gains(scene, scene.gains, manifold, trusted, spreads=model.spreads)
+    model = model._replace(scene=choose(model.calibrates, levelled, scene))
+    last = _with_derivative(run.state._replace(model=model), raw, manifold, plan, has_tails)
     fit = _as_fit(last, rounds, num_sources)
     if waveforms or weights:
         x, scene = tails.source_means(last.tails, last.model, manifold), last.model.scene

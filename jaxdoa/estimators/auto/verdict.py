@@ -35,7 +35,7 @@ def judge_fit(
     between = residual.data.r_r - residual.following - untied * residual.noise.r_r
     between = squared(rescale(between, residual.levels**-0.5)).sum(axis=1).sum() / 2
     total = length * (between + (diagonal(residual.following) / residual.levels).sum())
-    terms = dimensions * (untied * dimensions / 2 + count) - count / 2
+    terms = dimensions * (untied * dimensions / 2 + jnp.minimum(count, length)) - count / 2
     misfit = deviations(total, terms)
     dispersion = jnp.where(misfit > UNEXPLAINED, total / terms, 1)
 
@@ -43,4 +43,6 @@ def judge_fit(
     by_field = (diagonal(residual.noise.x_x) / (without_field + 1e-30)).clip(1)
     by_gains = 1 + jnp.where(model.calibrates, 0, errors.hidden_share(count))
     surprises = standard.surprise(needs, length / dispersion, dimensions + 1)
-    return Verdict(misfit, dispersion, surprises, dispersion * by_field * by_gains)
+    return Verdict(
+        misfit, dispersion, surprises, dispersion / model.dispersion * by_field * by_gains
+    )
