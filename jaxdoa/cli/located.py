@@ -8,6 +8,7 @@ import typer
 from jaxdoa.cli.printing import print_table, strict
 
 _MOST_ALIASES_SHOWN = 4
+_ROUNDING = 1e-3
 _SOURCE_COLUMNS = {
     "angle": ("from axis °", ".2f"),
     "std": ("± °", ".2g"),
@@ -57,7 +58,7 @@ def print_tables(document: dict[str, Any]) -> None:
             "broadside.\nIt is included in ±. Calibrated channels (--trusted) can remove it."
         )
     sensors, columns = document["sensors"], _SENSOR_COLUMNS
-    if any(sensor["gain_db"] or sensor["phase"] for sensor in sensors):
+    if any(abs(sensor["gain_db"]) + abs(sensor["phase"]) > _ROUNDING for sensor in sensors):
         typer.echo("\nSensors: the response of each, to be divided out")
     else:
         why = "this method takes their gains and phases to be right"

@@ -97,7 +97,7 @@ def likely_cause(
 
 def _mends_two_outliers(rival: _Rival, given: Waves, live: np.ndarray) -> bool:
     """On a large array a swap is a small part of the whole misfit, but plain on its channels."""
-    moved = (rival.cause.order != np.arange(len(live)))[live]
+    moved = (np.asarray(rival.cause.order) != np.arange(len(live)))[live]
     before, after = given.residuals[moved], rival.waves.residuals[moved]
     is_outlying = before > max(_OUTLIER * np.median(given.residuals), 2 * _GROSS / live.sum())
     return moved.sum() == 2 and bool((is_outlying & (after < before / _OUTLIER)).all())

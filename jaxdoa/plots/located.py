@@ -33,7 +33,7 @@ def located_figure(located: Located, method: str, title: str) -> Figure:
     spectrum.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     for axes, values, quantity in (
         (gain, decibels(np.abs(found.gains) ** 2), "Gain of the response (dB)"),
-        (phase, np.angle(found.gains, deg=True), "Phase of the response (°)"),
+        (phase, np.angle(found.gains, deg=True).round(3), "Phase of the response (°)"),
         (noise, decibels(found.noise), "Noise in the band (dB)"),
     ):
         draw_by_channel(axes, located.channels, values, quantity, located.sensor_flags)

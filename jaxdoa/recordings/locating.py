@@ -24,6 +24,7 @@ from jaxdoa.recordings.directions import vectors_of
 from jaxdoa.recordings.impulses import Blanker, is_a_source
 from jaxdoa.recordings.located import Located, cosines
 from jaxdoa.recordings.recording import Recording, checked_positive
+from jaxdoa.recordings.smearing import joined
 from jaxdoa.recordings.snapshots import Narrowband, checked_sensors, narrowband
 from jaxdoa.recordings.wideband import Wideband, wideband
 
@@ -94,7 +95,7 @@ def locate(
     else:
         spectra, rejected = _narrowband(recording, settings, method)
         spectra, frequency = _calibrated(spectra, calibration), spectra.frequency
-        solve = partial(estimate, spectra.snapshots, spectra.array)
+        solve = partial(_estimate_narrow, spectra)
         found = _counted(solve, method, num_sources, counting, options)
         frequencies = _own_frequencies(spectra, found)
         stretch = frequency / frequencies
@@ -148,6 +149,11 @@ def _is_wide(band: tuple[float, float], crossing_seconds: float, method: str) ->
     low, high = band
     is_wide = high > _WIDE_RATIO * low or (high - low) * crossing_seconds > 1
     return method not in METHODS or (is_wide and method in WIDEBAND_METHODS)
+
+
+def _estimate_narrow(band: Narrowband, method: str, count: int | None, **options: Any) -> Estimate:
+    found = jax.device_get(estimate(band.snapshots, band.array, method, count, **options))
+    return joined(found, band) if count is None else found
 
 
 def _counted(

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError
 from jaxdoa.cli import app
-from tests.recordings.waves import LENGTH, LINE, RATE, noise, real_data, tone
+from tests.recordings.waves import LENGTH, LINE, RATE, hiss, noise, real_data, tone
 
 ARGUMENTS = "a.wav --array line.csv --speed 1500 --band 730 770"
 
@@ -123,6 +123,12 @@ def test_sources_are_counted_whichever_method_finds_them(method):
     record(0)
     assert located(f"--method {method}")["sources"] == []
     assert "No source was found" in run(f"{ARGUMENTS} --method {method} --plot a.png").stdout
+
+
+@pytest.mark.parametrize("angle", [30, 60, 125])
+def test_noise_that_fills_the_band_is_one_source(angle):
+    record(hiss(angle, 720, 780))
+    assert [source["angle"] for source in located()["sources"]] == pytest.approx([angle], abs=0.3)
 
 
 def test_a_lax_false_alarm_rate_finds_a_source_in_noise():

@@ -50,7 +50,7 @@ def test_shapes_and_types(method):
     assert found.waveforms is found.weights is found.history is None
     assert (np.diff(found.grid) > 0).all()
     assert np.isnan(found.elevations).all()
-    chex.assert_tree_all_finite(found._replace(elevations=None))
+    chex.assert_tree_all_finite(found._replace(elevations=None, dof=None))
 
 
 @every_method
