@@ -46,7 +46,8 @@ def calibrate(
         Option("--strongest", help="The first known source is the loudest; phases may be any."),
     ] = False,
     delays_only: Annotated[
-        bool, Option("--delays-only", help="Put every phase error down to a delay, as of a cable.")
+        bool,
+        Option("--delays-only", help="Take every phase for a delay, even if the data cannot tell."),
     ] = False,
     method: Annotated[str, Option(metavar="NAME", help="auto, selfcal or robust.")] = "auto",
     frame: courses.Frame = None,

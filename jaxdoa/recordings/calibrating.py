@@ -81,10 +81,8 @@ def calibrate(
     level = settings.get("elevation") or 0
     still = _known_vectors(sensors, angles, elevations, level)
     count = _count(num_sources, len(still) + (course is not None))
-    count = None if method == "auto" and num_sources is None else count
-    tracker = tracker_for(
-        recording, positions, speed=speed, band=band, num_sources=count, **settings
-    )
+    settings["num_sources"] = num_sources if method == "auto" else count
+    tracker = tracker_for(recording, positions, speed=speed, band=band, **settings)
     misses, summary = [], Summary(tracker.array)
     for frame in frames_of(recording, tracker):
         summary.add(frame)

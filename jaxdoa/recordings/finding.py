@@ -69,5 +69,5 @@ class Finder:
             self._options["max_sources"] = self.num_slots
             return self.find(heard)
         if learner and found.valid.any() and not heard.clipped:
-            learner.add(found, wide.frequencies)
+            learner.add(found, wide)
         return found

@@ -53,11 +53,11 @@ class Blanker:
 
 def _are_suspect(stretches: np.ndarray) -> Bool[np.ndarray, "n stretches"]:
     """The stretches that may hold an impulse, by a bound that takes one sort and no other pass."""
-    farthest, least = 0.0, 0.0
+    farthest = least = np.zeros(stretches.shape[:2], stretches.real.dtype)
     for part in (stretches.real, stretches.imag)[: 1 + np.iscomplexobj(stretches)]:
         ranks = [0, _STRETCH // 4, _STRETCH // 2, 3 * _STRETCH // 4, -1]
         lowest, low, middle, high, highest = np.sort(part).T[ranks].swapaxes(1, 2)
-        farthest += np.maximum(highest - middle, middle - lowest)
+        farthest = farthest + np.maximum(highest - middle, middle - lowest)
         # Half the samples lie beyond the nearer quartile.
         least = np.maximum(least, np.minimum(high - middle, middle - low))
     least = np.pad(least, ((0, 0), (1, 1)))

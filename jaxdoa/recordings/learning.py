@@ -6,7 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.recordings.cables import correlations, with_cables
 from jaxdoa.recordings.calibration import Calibration
+from jaxdoa.recordings.directions import vectors_of
+from jaxdoa.recordings.wideband import Wideband
 
 # Old frames fade, so that a drift is followed.
 _MEMORY_IN_FRAMES = 200
@@ -24,9 +28,16 @@ class Learner:
     Each frame is divided by `divisor` first, so that the solver fits only what is still wrong.
     """
 
-    def __init__(self, positions: Any, band: tuple[float, float], channels: Sequence[int]) -> None:
-        ones = np.ones(len(positions))
-        self._mean = Calibration(ones + 0j, 0 * ones, sum(band) / 2, band, positions, channels)
+    def __init__(
+        self, array: SensorArray, band: tuple[float, float], channels: Sequence[int]
+    ) -> None:
+        """The array's wavelength is that of the band's middle."""
+        ones, self._array = np.ones(len(array)), array
+        self._mean = Calibration(
+            ones + 0j, 0 * ones, sum(band) / 2, band, array.positions, channels
+        )
+        self._correlations: Any = 0.0
+        self._frequencies = np.zeros(0)
         self._evidence, self._noise = 0.0, ones
         self._num_fits = self._frames_waited = 0
 
@@ -41,14 +52,15 @@ class Learner:
         """None until a source has been heard."""
         if not self._evidence:
             return None
-        return replace(self._mean, gains=without_the_dead(self._mean.gains, self._noise))
+        living = replace(self._mean, gains=without_the_dead(self._mean.gains, self._noise))
+        return with_cables(living, self._correlations, self._frequencies)
 
     @property
     def is_due(self) -> bool:
         """Whether to fit the gains again, which is worth less the more often it has been done."""
         return self._frames_waited >= min(self._num_fits // _FITS_FOR_EACH_WAIT, _LONGEST_WAIT)
 
-    def add(self, found: Any, frequencies: np.ndarray) -> None:
+    def add(self, found: Any, wide: Wideband) -> None:
         """Take in the estimate of a frame that holds a source."""
         self._evidence *= 1 - 1 / _MEMORY_IN_FRAMES
         self._frames_waited += 1
@@ -56,7 +68,9 @@ class Learner:
             return
         self._num_fits, self._frames_waited = self._num_fits + 1, 0
         gains, delays = np.asarray(found.gains, complex), np.asarray(found.delays, float)
-        residual = replace(self._mean, gains=gains, delays=delays, reference=frequencies.mean())
+        residual = replace(
+            self._mean, gains=gains, delays=delays, reference=wide.frequencies.mean()
+        )
         snr = np.nansum(found.powers, dtype=float) / np.median(found.noise)
         # Past 10 dB it is the model, not the noise, that limits a frame's worth.
         evidence = 1 / (1 / snr + 0.1)
@@ -65,6 +79,14 @@ class Learner:
         self._noise = self._noise + weight * (found.noise * np.abs(divisor) ** 2 - self._noise)
         gains = mean.gains + weight * (divisor * residual.response(mean.reference)[0] - mean.gains)
         self._mean = replace(mean, gains=gains, delays=mean.delays + weight * delays)
+
+        vectors = vectors_of(self._array, found.angles, found.elevations)[found.valid]
+        cycles = np.multiply.outer(
+            wide.centroids / mean.reference, self._array.coordinates @ vectors.T
+        )
+        self._frequencies, response = wide.frequencies, self._mean.response(wide.frequencies)
+        heard = correlations(wide.snapshots, np.exp(2j * np.pi * cycles), response)
+        self._correlations += weight * (heard / np.abs(heard).mean() - self._correlations)
 
 
 def without_the_dead(gains: np.ndarray, noise: np.ndarray) -> np.ndarray:

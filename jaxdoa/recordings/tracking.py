@@ -116,7 +116,7 @@ class Tracker:
             calibration = calibration.select([calibration.channels[int(n)] for n in live])
         self.array = array = SensorArray(sensors.positions[live], speed / np.mean(band))
         if not calibration and method in CALIBRATING_METHODS:
-            learner = Learner(array.positions, band, numbers)
+            learner = Learner(array, band, numbers)
         bins = {"band": band, "positions": array.positions, "speed": speed}
         stream = self.frame_samples, self._rate, carrier, len(sensors), live
         self._framer = Framer(*stream, **bins, suppress_impulses=suppress_impulses)

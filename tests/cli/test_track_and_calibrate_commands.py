@@ -1,4 +1,4 @@
-"""Every test has the same array, band, frame and count, so that two programs are compiled."""
+"""Most tests have the same array, band, frame and count, so that few programs are compiled."""
 
 import csv
 import json
@@ -173,6 +173,39 @@ def test_bad_input_is_named_and_nothing_is_written(line, cause):
     with pytest.raises(InputError, match=cause):
         run(line)
     assert sorted(path.name for path in Path().iterdir()) == ["a.wav", "line.csv"]
+
+
+def test_with_no_count_more_sources_than_the_first_slots_are_all_found():
+    angles = [30, 50, 70, 90, 115, 140]
+    frames = Tracker(POSITIONS, RATE, **SETTINGS | {"num_sources": None}).feed(waves(angles))
+    for frame in frames:
+        assert sorted(frame.angles[frame.tracks >= 0]) == pytest.approx(angles, abs=0.2)
+    assert len(frames) == 3
+
+
+def test_a_phase_that_jumps_late_in_a_run_is_learnt_and_makes_no_source():
+    flipped = np.exp(1j * (np.arange(20) == 4))[:, None]
+    tracker, before = Tracker(POSITIONS, RATE, **SETTINGS), waves([60], seconds=6)
+    for _ in range(12):
+        tracker.feed(before)
+    frames = tracker.feed(waves([60], seconds=60, response=lambda frequencies: flipped))
+    assert {frame.tracks.max() for frame in frames} == {0}
+    assert np.angle(tracker.calibration.gains[4] / tracker.calibration.gains[5]) > 0.5
+
+
+def test_a_speed_is_fitted_and_saved():
+    ring = 30 * np.exp(1j * np.arange(8) * np.pi / 4)
+    np.savetxt("ring.csv", np.c_[ring.real, ring.imag], delimiter=",", header="x,y", comments="")
+    random, frequencies = np.random.default_rng(0), np.fft.rfftfreq(12 * RATE, 1 / RATE)
+    leads = np.outer((ring * np.exp(-1j * np.deg2rad(200))).real / 1800, frequencies)
+    heard = np.fft.irfft(np.fft.rfft(random.normal(size=12 * RATE)) * np.exp(2j * np.pi * leads))
+    record((heard + 0.1 * random.normal(size=heard.shape)) / 20)
+    run(f"track {ARGUMENTS} --array ring.csv --method cbf --num-sources 1 --fit-speed")
+    saved = load_record("a-track.nc")
+    np.testing.assert_allclose(saved.angles, 200, atol=0.5)
+    np.testing.assert_allclose(saved.speeds, 1800, rtol=0.01)
+    assert float(rows()[1]["speed_m_per_s"]) == pytest.approx(float(saved.speeds[1, 0]), rel=1e-5)
+    assert saved.elevations.isnull().all()
 
 
 def test_a_start_time_needs_its_zone():

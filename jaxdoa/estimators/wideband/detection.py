@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
 
     margins: Float[Array, " z"]
     """`evidence` against all the noise. A source is detected if this is positive."""
+    fair_margins: Float[Array, " z"]
+    """The same if what looks like an uneven field is sources that are not yet placed."""
     plain_margins: Float[Array, " z"]
     """The same if what the sources leave were white noise."""
     field: Field
@@ -115,9 +117,9 @@ def examine(
     worth = jnp.maximum((length + 1 / others) / noise.roughness - 1 / others, 1)
     # That count of snapshots is itself an estimate.
     least += (1 - 1 / noise.roughness) / 2
-    margins = evidence(beams / (noise.in_beams + spilt), worth, least, others)
-    shares = noise.powers * parts.rest[:, 1 + noise.kind] / rest
-    margins -= _ECHO_EVIDENCE * worth * shares.sum()
+    echo = _ECHO_EVIDENCE * worth * (noise.powers * parts.rest[:, 1 + noise.kind] / rest).sum()
+    ratios = beams / (noise.in_beams + spilt)
+    margins, fair = jax.vmap(evidence, (0, None, None, None))(ratios, worth, least, others) - echo
     crowding = (band.fields[noise.kind] ** 2).sum(axis=2).mean(axis=1)
     field = Field(noise.kind, jnp.sqrt(noise.powers)[:, None] * gains, crowding)
-    return Verdict(margins[rank], plain[rank], field, noise.misfit)
+    return Verdict(margins[rank], fair[rank], plain[rank], field, noise.misfit)

@@ -106,7 +106,8 @@ def default_slots(num_sensors: int) -> int:
 
 
 def check_false_alarm(rate: Any) -> None:
-    if not isinstance(rate, Real | jax.Array) or (isinstance(rate, Real) and not 0 < rate < 1):
+    """Refuse what is not a chance. A value inside the user's jit cannot be read."""
+    if not (0 < float(rate) < 1 if isinstance(rate, Real) else isinstance(rate, jax.Array)):
         raise InputError(f"false_alarm is a chance between 0 and 1, not {rate!r}.")
 
 

@@ -31,6 +31,7 @@ from jaxdoa.estimators.wideband.steps import Progress, advance, at_rest
 _STEPS_FOR_A_NEW_SOURCE = 4
 _STEPS_FROM_A_START = 12
 _MAX_MOVES = 3
+_SILENT_SHARE = 0.05
 # After this many sources have been dropped, no other is tried.
 _MAX_DROPS = 2
 _USUAL_FALSE_ALARM = 0.01
@@ -106,7 +107,7 @@ def place_sources(
     no, zero, one = jnp.bool_(False), jnp.int32(0), jnp.ones((), first.log_powers.dtype)
     field, slots = no_field(first.noise.levels), first.log_powers[0]
     spectra = jnp.zeros((len(band.relative), manifold.num_points), one.dtype)
-    verdict = Verdict(slots, slots, field, one)
+    verdict = Verdict(slots, slots, slots, field, one)
     progress = at_rest(first, rules.plan)
     nothing = Placed(
         progress, one, spectra, first.log_powers, slots, one, slots, no, field, verdict
@@ -126,6 +127,8 @@ def _play_round(
     """Fit, look for one more source, and decide what to do next."""
     if rules.fits_field:
         data = replace(data, covariance=search.field.whitened(data.covariance, band.fields))
+    if rules.false_alarm is not None:
+        data = replace(data, floor=jnp.maximum(data.floor, ~search.released * _lacked(band)))
     bins, plan = Bins(data, band.relative), rules.plan
     brief = jnp.where(search.steps == 0, _STEPS_FROM_A_START, _STEPS_FOR_A_NEW_SOURCE)
     brief = jnp.where(search.model.present.any(), brief, 1)
@@ -181,7 +184,7 @@ def _look(
     width = jnp.minimum(manifold.beamwidth * band.relative.max() / band.relative.mean(), 1)
     pulls = _STEEPEST_PULL * width * shares * envelope(gaps / width)
     ones = jnp.ones_like(needs)
-    verdict = Verdict(ones, ones, field, ones[0])
+    verdict = Verdict(ones, ones, ones, field, ones[0])
     if tests:
         # The newcomer is judged last, so that it takes nothing from the others.
         is_tried = spare & ~model.present & (gains.max() > -(len(ratios) ** 0.5))
@@ -213,8 +216,8 @@ def _decide(
     strict = jnp.where(is_sure | (rules.false_alarm is None), verdict.margins, -1)
     # Wrong gains make a source look like rough noise, so it is not yet held to the full test.
     margins = jnp.where(suspect | ~is_settled, verdict.plain_margins, strict)
-    is_first = ~model.present.any() & (search.drops == 0)
-    admitted = jnp.where(is_first, verdict.plain_margins, strict) > 0
+    hopeful = jnp.where(model.present.any(), verdict.fair_margins, verdict.plain_margins)
+    admitted = jnp.where(search.drops == 0, hopeful, strict) > 0
     failing = model.present & ~(margins > 0)
     may_move = (best.surplus > jnp.maximum(best.needs.min() / 2, 0)) & (search.moves < _MAX_MOVES)
     calls = jnp.stack(
@@ -254,6 +257,14 @@ def _decide(
         best,
     )
     return following, calls.any() | (doubt > 1)
+
+
+def _lacked(band: Band) -> Float[Array, "b n"]:
+    """A silent channel's noise until its gain is fitted: without it, it would veto every source."""
+    levels = band.trials.levels
+    usual = levels.mean(axis=0)
+    is_silent = 2 * (_SILENT_SHARE * usual > usual[:, None]).sum(axis=1) >= len(usual)
+    return is_silent * levels.mean(axis=1, keepdims=True)
 
 
 def _is_least(values: Float[Array, " z"]) -> Bool[Array, " z"]:

@@ -14,6 +14,8 @@ from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, pack, squared
 # The most by which a field is taken to pass its model in one beam, as a share.
 _UNEVENNESS = 1.5
 _CLEAR_FIELD_STDS = 3.0
+# A bin's width puts up to this share of a source outside its beam, which is no misfit.
+_LEAKED_SHARE = 0.002
 # A field that differs from white noise by less than this share of its square is taken for that.
 _LEAST_CONTRAST = 0.05
 
@@ -35,8 +37,8 @@ class Noise(NamedTuple):
     kind: Int[Array, ""]
     powers: Float[Array, " b"]
     """Of the field. Zeros unless it is clear."""
-    in_beams: Float[Array, "b z"]
-    """The most that the two are likely to put along each source."""
+    in_beams: Float[Array, "2 b z"]
+    """The most that the two may put along each source: if the roughness is the field's, and not."""
     roughness: Float[Array, ""]
     """How much more is left unexplained than so many snapshots would leave. At least 1."""
     misfit: Float[Array, ""]
@@ -54,23 +56,26 @@ def fit_noise(parts: Parts, others: Array, length: int) -> Noise:
     powers = (overlaps / contrasts).clip(0, rest / jnp.maximum(rests, 1e-12))
     freedom = parts.freedom.sum()
 
-    def roughness_with(powers: Array) -> Array:
+    def roughness_with(powers: Array, excused: Array | float = 0.0) -> Array:
         """Bursts, echoes and sources left out make the rest lumpy, as fewer snapshots would."""
         left = parts.products[:, :1, 0] - powers * (2 * overlaps - powers * squares)
-        left = jnp.where(parts.freedom > 0, (left / rest**2)[:, kind], 0).sum()
+        left = jnp.where(parts.freedom > 0, ((left - excused).clip(0) / rest**2)[:, kind], 0).sum()
         return ((length * others**2 + others) * left + 1) / (freedom + 1)
 
     chance = jnp.sqrt(len(rest) * roughness_with(powers).clip(1))
     powers *= scores[:, kind].sum() > _CLEAR_FIELD_STDS * chance
     roughness = roughness_with(powers)
     # No real field is even. The roughness shows by how much, if there are sensors enough.
-    uneven = jnp.minimum(3 * (jnp.sqrt((roughness - 1).clip(0) / length) + 1 / others), _UNEVENNESS)
+    shown = jnp.sqrt((roughness - 1).clip(0) / length) * np.array([1, 0], np.float32)
+    uneven = jnp.minimum(3 * (shown + 1 / others), _UNEVENNESS)[:, None, None]
     white = (rest - powers * rests).clip(1e-3 * rest) / others
     # One kind of field and a source or two can pass for the other kind.
-    margin = 1 + uneven * (jnp.arange(2) == kind)
-    in_beams = (white[..., None] + (margin * powers)[..., None] * parts.beams[:, 1:]).max(1)
-    misfit = (roughness - 1) * jnp.sqrt(freedom / 2)
-    return Noise(kind, powers[:, kind], in_beams, roughness.clip(1), misfit)
+    shared = powers[..., None] * parts.beams[:, 1:]
+    usual = white[..., None] + shared
+    in_beams = jnp.maximum(usual.max(axis=1), usual[:, kind] + uneven * shared[:, kind])
+    leaked = (_LEAKED_SHARE * parts.beams[:, :1].sum(axis=2)) ** 2
+    misfit = jnp.maximum(roughness_with(powers, leaked), jnp.minimum(roughness, 1)) - 1
+    return Noise(kind, powers[:, kind], in_beams, roughness.clip(1), misfit * jnp.sqrt(freedom / 2))
 
 
 def split_bin(

@@ -179,10 +179,11 @@ def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> Band
 def _with_findings(fit: Fit, band: Band, best: Placed) -> Fit:
     """What `auto` learnt of the sensors and the noise."""
     log_amplitudes, phases, lags = best.progress.model.errors
+    unknown = jnp.abs(best.progress.variances.errors).mean(axis=1)
     shared = band.loudness @ squared(best.field.amplitudes)
     return fit._replace(
-        gain_spread=log_amplitudes.std(),
-        phase_spread=ramp.wrapped(phases - lags).std(),
+        gain_spread=jnp.sqrt(log_amplitudes.var() + unknown[0]),
+        phase_spread=jnp.sqrt(ramp.wrapped(phases - lags).var() + unknown[1]),
         rejected=band.rejected,
         diffuse=jnp.minimum(shared.sum() / fit.noise.sum(), 1),
         misfit=best.verdict.misfit,
