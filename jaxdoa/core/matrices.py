@@ -77,6 +77,11 @@ def together(parts: Float[Array, "2 n m"]) -> Complex[Array, "n m"]:
     return lax.complex(parts[0], parts[1])
 
 
+def squared_parts(parts: Float[Array, "2 n m"]) -> Float[Array, "n m"]:
+    """squared(together(parts))."""
+    return parts[0] ** 2 + parts[1] ** 2
+
+
 def times_parts(
     matrix: Complex[Array, "k n"], parts: Float[Array, "2 n m"]
 ) -> Float[Array, "2 k m"]:

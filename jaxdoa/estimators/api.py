@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxdoa.core.batching import Window, map_blocks, map_trials
+from jaxdoa.core.devices import stays_in_place
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import prepare_search
@@ -104,7 +105,7 @@ def _run(
     def run() -> Estimate:
         manifold, angles, elevations = prepare_search(array, search, dtype)
         solve = partial(_estimate, program, manifold, traced)
-        if data.ndim == 2 or isinstance(data, Array) or _is_tracing(traced):
+        if data.ndim == 2 or stays_in_place(data) or _is_tracing(traced):
             found = solve(data)
         else:
             found = map_blocks(solve, data.reshape(-1, *data.shape[-2:]))

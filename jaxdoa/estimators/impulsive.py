@@ -20,6 +20,7 @@ from jaxdoa.core.matrices import (
     invert,
     pack,
     squared,
+    squared_parts,
     times_parts,
     together,
     unpack,
@@ -111,7 +112,7 @@ class ImpulsiveData:
         y = whitening[:, None] * self.snapshots
         x = source_posteriors(b, y, noise.weights)
         residual = y - times_parts(b, x.means)
-        errors = residual[0] ** 2 + residual[1] ** 2 + (self.floor / noise.levels)[:, None]
+        errors = squared_parts(residual) + (self.floor / noise.levels)[:, None]
         errors += self.gaps
         # Folded into the product, the transpose would send it to a kernel eight times slower.
         doubts = lax.optimization_barrier(_pairs(b).T) @ x.covariances

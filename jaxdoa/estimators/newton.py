@@ -99,7 +99,7 @@ def newton_step(
 
     rate = next_rate((total * last.step).sum(), last.rate, last.decrement)
     limit = _fill(scene, _LIMITS, manifold.beamwidth, plan)
-    step = jnp.clip(rate * step, -limit, limit)
+    step = jnp.clip(rate * step, -limit, limit) * (prior < _PINNED)
     scene = _unflatten(_flatten(scene, plan) + step, scene, plan)
     move = last._replace(
         scene=scene, step=step, rate=rate, decrement=decrement, variances=variances

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, apart, gram, squared, together
+from jaxdoa.estimators.clicks import are_clicks
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.impulsive import (
     SCALE_POOLING,
@@ -58,6 +59,10 @@ def robust(
     power = squared(lax.stop_gradient(y))
     gaps = (power.max(axis=0) == 0).astype(power.dtype)
     raw_weights, levels, typical = _weigh_raw(power, gaps, groups[weigh_by])
+    is_click = are_clicks(
+        apart(lax.stop_gradient(y)), jnp.maximum(levels, typical), raw_weights, 1.0, manifold
+    )
+    raw_weights = jnp.where(is_click, 1, raw_weights)
     # With gains of 1, a silent channel would seem to prove that there are no sources. Noise as loud
     # as the other channels takes that weight from it.
     silence = jnp.where((levels < _SILENT_SHARE * typical) & (not calibrate), typical, 0)

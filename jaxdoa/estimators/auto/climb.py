@@ -58,7 +58,8 @@ def step(
     scene, is_free = model.scene, model.is_coherent if plan.calibrate else True
     q = model.posterior(manifold, is_free)
     m = moments(q, rescale(covariances.total - covariances.field, model.whitening))
-    beams, noise = jnp.abs(diagonal(m.x_x)) + 1e-30, diagonal(q.covariance)
+    beams, noise = jnp.abs(diagonal(m.x_x)), diagonal(q.covariance)
+    beams = jnp.where(scene.present, beams + 1e-15, 1e-15)
     residual, freedom = jnp.abs(m.residual_powers), 1 - q.leverage
     # The least-squares steps leave the levels alone but for their common size.
     size = model.dispersion if plan.calibrate else residual.sum() / freedom.sum()

@@ -9,12 +9,21 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Complex, Float
+from jaxtyping import Complex, Float
 
 from jaxdoa.core.loop import choose, when
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import adjoint, diagonal, gram, squared, times_parts, together
+from jaxdoa.core.matrices import (
+    adjoint,
+    diagonal,
+    gram,
+    squared,
+    squared_parts,
+    times_parts,
+    together,
+)
 from jaxdoa.estimators.auto.model import Model
+from jaxdoa.estimators.clicks import REJECTED_WEIGHT, are_clicks
 from jaxdoa.estimators.impulsive import StudentNoise, mean_of, step_noise
 from jaxdoa.estimators.scoring import posterior
 from jaxdoa.models import student
@@ -23,10 +32,6 @@ from jaxdoa.models import student
 _DEVIATIONS = 5.0
 _FIRST_DOF = 3.0
 _STEPS = 3
-# A sample with less weight than this counts as an impulse. Gaussian noise's average is 1.
-_REJECTED_WEIGHT = 0.3
-# -log of the chance that some snapshot of noise is let through as a click.
-_CLICK_SURPRISE = 6.0
 
 Parts = Float[Array, "2 rows l"]
 
@@ -64,7 +69,7 @@ def source_means(tails: Tails, model: Model, manifold: Manifold) -> Parts:
 
 def weigh(tails: Tails, snapshots: Parts, response: Array, x: Parts) -> Float[Array, "n l"]:
     """How far each sample is believed."""
-    energy = _powers(snapshots - times_parts(response, x)) / tails.law.scales[:, None]
+    energy = squared_parts(snapshots - times_parts(response, x)) / tails.law.scales[:, None]
     return jnp.where(tails.are_heavy, student.expected_weights(tails.law.dof, energy, 1), 1)
 
 
@@ -76,7 +81,7 @@ def fit_tails(
     Unless the model `is_complete`, sources that it lacks make the sensors' samples dependent.
     """
     (_, size, length), x = snapshots.shape, source_means(tails, model, manifold)
-    errors = _powers(snapshots - times_parts(model.scene.response(manifold), x))
+    errors = squared_parts(snapshots - times_parts(model.scene.response(manifold), x))
     kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
     excess, samples = kurtosis - 2 * length / (length + 1), jnp.where(is_complete, size, size**0.5)
     are_heavy = tails.are_heavy | (excess * (length * samples) ** 0.5 > 2 * _DEVIATIONS)
@@ -100,7 +105,7 @@ def clean(snapshots: Parts, x: Parts, law: Law, model: Model, manifold: Manifold
         x, (scales, dof), _ = state
         b = lax.rsqrt(scales)[:, None] * response
         q, residual = posterior(b), snapshots - times_parts(response, x)
-        energy = _powers(residual) / scales[:, None] + gaps + q.leverage[:, None]
+        energy = squared_parts(residual) / scales[:, None] + gaps + q.leverage[:, None]
         weights = student.expected_weights(dof, energy, 1)
         pull = times_parts(adjoint(response / scales[:, None]), weights * residual) - x
         # One weight for all of a snapshot's sensors stands in for a curvature matrix of its own.
@@ -115,33 +120,29 @@ def clean(snapshots: Parts, x: Parts, law: Law, model: Model, manifold: Manifold
     x, law, leverage = lax.fori_loop(0, _STEPS, reweigh, start)
     fitted = times_parts(response, x)
     residual = snapshots - fitted
-    errors = _powers(residual) / law.scales[:, None]
+    errors = squared_parts(residual) / law.scales[:, None]
     weights = student.expected_weights(law.dof, errors + gaps + leverage[:, None], 1)
     influence = weights**2 * errors
     drops = influence / (law.dof / 2 + 1)
     slope = mean_of(weights - drops)
     steepness = mean_of((weights - drops) ** 2 + drops**2) / slope**2
 
-    is_click = _are_clicks(residual, law.scales, weights.mean(axis=0) / slope, model, manifold)
+    is_click = are_clicks(residual, law.scales, weights / slope, model.scene.gains, manifold)
     cleaned = fitted + jnp.where(is_click, 1, weights / slope) * residual
     return Tails(
         jnp.bool_(True),
         law,
         cleaned,
         gram(together(cleaned)) / snapshots.shape[2],
-        rejected=mean_of(((weights < _REJECTED_WEIGHT) & ~is_click).astype(slope.dtype)),
+        rejected=mean_of(((weights < REJECTED_WEIGHT) & ~is_click).astype(slope.dtype)),
         clumping=_clumping(influence),
         inflation=1 + leverage.mean() * (steepness - 1) / (1 - leverage.mean()),
     )
 
 
-def _powers(parts: Parts) -> Float[Array, "rows l"]:
-    return parts[0] ** 2 + parts[1] ** 2
-
-
 def _gaps(snapshots: Parts) -> Float[Array, " l"]:
     """1 for a snapshot of zeros, which counts as ordinary noise and not as a perfect fit."""
-    return (_powers(snapshots).max(axis=0) == 0).astype(snapshots.dtype)
+    return (squared_parts(snapshots).max(axis=0) == 0).astype(snapshots.dtype)
 
 
 def _clumping(powers: Float[Array, "n l"]) -> Array:
@@ -149,18 +150,3 @@ def _clumping(powers: Float[Array, "n l"]) -> Array:
     powers, size = powers / (powers.mean(axis=1, keepdims=True) + 1e-20), len(powers)
     products = powers.sum(axis=0) ** 2 - (powers**2).sum(axis=0)
     return (products.mean() / (size * (size - 1))).clip(1)
-
-
-def _are_clicks(
-    residual: Parts, scales: Array, belief: Array, model: Model, manifold: Manifold
-) -> Bool[Array, " l"]:
-    """Disbelieved snapshots that are one plane wave, from the direction of the least believed."""
-    (_, size, length), seen = residual.shape, (model.scene.gains / scales).conj()
-    loudest = together((residual * (jnp.arange(length) == jnp.argmin(belief))).sum(axis=2))
-    beams = squared(adjoint(manifold.grid_steering) @ (seen * loudest))
-    steering = manifold.steering(manifold.grid[..., jnp.argmax(beams), None])
-    along = _powers(times_parts(adjoint(steering) * seen, residual))[0]
-    total = (1 / scales) @ _powers(residual) * (squared(seen) * scales).sum()
-    chances = length + manifold.num_points / 4
-    least = 1 - jnp.exp(-(_CLICK_SURPRISE + jnp.log(chances)) / (size - 1))
-    return (along > least * total) & (belief < _REJECTED_WEIGHT)
