@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 
 def threshold(false_alarm: Array | float, manifold: Manifold) -> Array:
     """The standard deviations that noise reaches this seldom, anywhere in the search."""
-    beams = jnp.maximum((2 if manifold.offsets.ndim == 1 else 2 * jnp.pi) / manifold.beamwidth, 1)
+    beams = 1 + (2 if manifold.offsets.ndim == 1 else 2 * jnp.pi) / manifold.beamwidth
     looks = _LOOKS_IN_A_BEAM * beams
     looks += (manifold.grid.ndim - 1) * looks**2 / (2 * jnp.pi)
     # The normal quantile of a small chance, to within 0.05.
