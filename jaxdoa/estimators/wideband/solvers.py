@@ -19,9 +19,10 @@ from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
 from jaxdoa.estimators.impulsive import ImpulsiveData, StudentNoise
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import floor_of
+from jaxdoa.estimators.wideband.appraisal import Placed, Rules
 from jaxdoa.estimators.wideband.contract import Band, BandFit
 from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, Model, first_spreads
-from jaxdoa.estimators.wideband.placing import Placed, Rules, place_sources
+from jaxdoa.estimators.wideband.placing import place_sources
 
 # Keeps a bin of zeros finite.
 _SILENCE = 1e-12
