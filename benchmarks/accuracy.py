@@ -93,7 +93,8 @@ def tasks() -> Iterator[Task]:
 
 
 def _measure(name: str, case: Case, settings: Settings) -> Rows:
-    trials = settings.scaled(8000 if len(case.scenario.array.build()) <= 10 else 2000)
+    usual = 8000 if len(case.scenario.array.build()) <= 10 else 2000
+    trials = settings.trials or settings.scaled(usual)
     changes = {"seed": settings.seed, "trials": trials, "methods": {"ours": case.call}}
     scenario = case.scenario.replace(changes | ({"bound.model": "none"} if case.peer else {}))
     row = {"name": name, "score": case.score, "trials": trials}

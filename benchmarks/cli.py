@@ -55,6 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--all", action="store_true", help="add the slow rows")
     add("--output", type=Path, metavar="FILE.json", help="FILE.md and FILE.png go beside it")
     add("--seed", type=int, default=0)
+    add("--trials", type=int, metavar="N", help="for each row of accuracy and trust")
     add("--workers", type=int, help="processes that compile at once; by default one a core")
     add("--minutes", type=float, help=f"stop after this long; by default {_GPU_MINUTES} on a GPU")
     add("--rehearse", action="store_true", help="with gpu: let the CPU stand in for the GPU")
@@ -64,9 +65,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
     if options.seed < 0 or any(
-        x is not None and x <= 0 for x in (options.workers, options.minutes)
+        x is not None and x <= 0 for x in (options.trials, options.workers, options.minutes)
     ):
-        raise InputError("--workers and --minutes must be above 0, and --seed not below it.")
+        raise InputError("--trials, --workers and --minutes must be over 0, and --seed at least 0.")
     device = "gpu" if is_gpu and not options.rehearse else "cpu"
     kind = environment.open_device(device)
     chosen = _chosen(options, sections, ON_GPU if is_gpu else ON_CPU)
@@ -97,9 +98,9 @@ def _run(options: argparse.Namespace, sections: list[str], is_gpu: bool) -> int:
 
     minutes = options.minutes or (_GPU_MINUTES if is_gpu else None)
     workers = options.workers or min(len(cores), _MOST_WORKERS)
+    environment.share_checkout()
     with TemporaryDirectory(prefix="jaxdoa-benchmark-") as scratch:
-        environment.share_checkout(Path(scratch))
-        given = options.seed, options.quick, options.only, device
+        given = options.seed, options.quick, options.only, device, options.trials
         settings = Settings(Path(scratch), cores, *given)
         status = _measure(left, record, path, settings, workers, minutes)
     _write_report(record, path)

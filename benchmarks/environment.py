@@ -1,10 +1,6 @@
 """What the workers, and the programs that they start, inherit from the command."""
 
 import os
-import sys
-import tomllib
-from importlib import metadata
-from pathlib import Path
 
 import jax
 
@@ -36,13 +32,7 @@ def cores() -> tuple[int, ...]:
     return tuple(sorted(os.sched_getaffinity(0)) if has_affinity else range(count_cores()))
 
 
-def share_checkout(scratch: Path) -> None:
-    """Let every process import this checkout, whether or not pip has installed it."""
-    if not any(metadata.distributions(name="jaxdoa")):
-        # Studies record the version, which they read from what pip writes.
-        version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
-        (folder := scratch / f"jaxdoa-{version}.dist-info").mkdir()
-        (folder / "METADATA").write_text(f"Name: jaxdoa\nVersion: {version}\n")
-    sys.path.append(str(scratch))
-    paths = ROOT, scratch, os.environ.get("PYTHONPATH")
+def share_checkout() -> None:
+    """Let a program in any folder import this checkout, whether or not pip has installed it."""
+    paths = ROOT, os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)

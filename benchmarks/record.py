@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.tasks import ROOT, Placed, Row
-from jaxdoa import InputError
+from jaxdoa import InputError, __version__
 from jaxdoa.core.files import replacing
 
 Record = dict[str, Any]
@@ -32,8 +32,8 @@ def new_record(device: str, cores: int, seed: int, quick: bool) -> Record:
         "memory, GB": round(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30),
         "system": f"{platform.system()} {platform.machine()}",
     } | {name: os.environ[name] for name in _FLAGS if name in os.environ}
-    versions: dict[str, str | None] = {"python": platform.python_version()}
-    for name in ("jaxdoa", "jax", "jaxlib", "numpy", "scipy", *PEERS):
+    versions: dict[str, str | None] = {"python": platform.python_version(), "jaxdoa": __version__}
+    for name in ("jax", "jaxlib", "numpy", "scipy", *PEERS):
         versions[name] = None
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

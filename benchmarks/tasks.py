@@ -33,6 +33,8 @@ class Settings(NamedTuple):
     quick: bool = False
     only: str = ""
     device: str = "cpu"
+    trials: int | None = None
+    """In place of the usual number, for the rows that are scored and not timed."""
 
     def scaled(self, size: int, least: int = 1) -> int:
         """A number of trials or seconds, cut down in a quick run."""

@@ -6,6 +6,7 @@ from jaxdoa.core.devices import on_device
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Doubt, Estimate, Fault, History, Status
+from jaxdoa.core.version import __version__ as __version__
 from jaxdoa.estimators.api import estimate, estimate_from_covariance
 from jaxdoa.estimators.contract import Fit, Method, Trial
 from jaxdoa.estimators.counting import count_sources

@@ -85,7 +85,7 @@ def study(
     if not is_finished:
         _require_new(table, drawing)
 
-    reader = partial(_read_noise, path.parent)
+    reader = partial(read_noise, path.parent)
     results = simulation.run_study(
         settings,
         output,
@@ -140,7 +140,7 @@ def _require_new(*paths: Path) -> None:
             raise InputError(f"{path} exists already. Choose another --output, or remove it.")
 
 
-def _read_noise(folder: Path, noise: Any) -> np.ndarray:
+def read_noise(folder: Path, noise: Any) -> np.ndarray:
     """The snapshots that a `[noise]` table names. Its file is found from the scenario's folder."""
     if noise.file is None or noise.band is None:
         raise InputError("noise: The law 'recorded' needs the keys file and band.")

@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
-from importlib.metadata import version
 from typing import Any, TypeVar
 
 import jax
 
 from jaxdoa.core.cluster import connect, map_on_cluster
 from jaxdoa.core.devices import Device, count_cores, is_on_cpu, on_device
-from jaxdoa.core.errors import InputError
+from jaxdoa.core.errors import InputError, is_integer
+from jaxdoa.core.version import __version__
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -43,15 +43,15 @@ def open_workers(scheduler: Any = None, device: Device = None, workers: int = 1)
         raise InputError("A cluster's workers have their own devices: name a kind, such as 'gpu'.")
     with connect(scheduler) as client:
         yield lambda function, items: map_on_cluster(
-            client, partial(_run_remotely, version("jaxdoa"), device, function), items
+            client, partial(_run_remotely, __version__, device, function), items
         )
 
 
 def _run_remotely(
     expected: str, device: Device, function: Callable[[Item], Result], item: Item
 ) -> Result:
-    if (found := version("jaxdoa")) != expected:
-        raise InputError(f"A worker has jaxdoa {found}, and this is {expected}. Install the same.")
+    if expected != __version__:
+        raise InputError(f"A worker has jaxdoa {__version__}, not {expected}. Install the same.")
     with on_device(device):
         return function(item)
 
@@ -59,6 +59,11 @@ def _run_remotely(
 def default_workers() -> int:
     """One for each core that this process may use. An accelerator is not shared."""
     return count_cores() if is_on_cpu() else 1
+
+
+def require_workers(workers: Any) -> None:
+    if not is_integer(workers) or workers < 1:
+        raise InputError(f"workers must be a whole number, 1 or more, not {workers!r}.")
 
 
 def map_in_workers(

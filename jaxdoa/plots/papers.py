@@ -8,14 +8,14 @@ from typing import NamedTuple
 import xarray as xr
 from matplotlib.figure import Figure
 
-from jaxdoa.core.errors import InputError, is_integer, unknown_name
+from jaxdoa.core.errors import unknown_name
+from jaxdoa.core.workers import default_workers, map_in_workers, require_workers
 from jaxdoa.plots.examples import plot_convergence, plot_densities, plot_recovery, plot_spectra
 from jaxdoa.plots.study import plot_study
 from jaxdoa.plots.style import save
 from jaxdoa.simulation.results import save_csv
 from jaxdoa.simulation.scenario import Scenario, load_scenario, shipped_scenarios
 from jaxdoa.simulation.study import run_study
-from jaxdoa.simulation.workers import default_workers, map_in_workers
 
 _ERRORS = ("rmse", "rmse_ramp_out", "gain_rmse")
 # Jobs start in this order: the longest first, and those that compile the same programs apart, so
@@ -65,8 +65,7 @@ def draw_papers(
     `workers` is the most processes to use: by default one for each core.
     """
     workers = default_workers() if workers is None else workers
-    if not is_integer(workers) or workers < 1:
-        raise InputError(f"workers must be a whole number, 1 or more, not {workers!r}.")
+    require_workers(workers)
     jobs = plan_jobs(Path(folder), only, methods, trials)
     Path(folder).mkdir(parents=True, exist_ok=True)
     workers = min(workers, len(jobs))

@@ -4,14 +4,14 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxdoa.core.devices import Device
-from jaxdoa.core.errors import InputError, is_integer
+from jaxdoa.core.errors import InputError
 from jaxdoa.core.files import replacing
-from jaxdoa.core.workers import open_workers
+from jaxdoa.core.version import __version__
+from jaxdoa.core.workers import open_workers, require_workers
 from jaxdoa.recordings.formats import existing_file
 from jaxdoa.recordings.geometry import read_geometry
 from jaxdoa.recordings.opening import open_array
@@ -60,18 +60,14 @@ def run_each(
         device: As for `jaxdoa.on_device`.
         report: Called with each outcome as it is known.
     """
-    if not is_integer(workers) or workers < 1:
-        raise InputError(f"workers must be a whole number, 1 or more, not {workers!r}.")
+    require_workers(workers)
     read_geometry(geometry)
     places = _places([files] if isinstance(files, str | Path) else files, Path(output).absolute())
-    geometry, settings, reading = (
-        Path(geometry).absolute(),
-        {**(settings or {})},
-        {**(reading or {})},
-    )
+    geometry = Path(geometry).absolute()
+    settings, reading = dict(settings or {}), dict(reading or {})
     work = getattr(save, "__name__", None) or repr(save)
     recipe = {"work": work, "geometry": geometry, "settings": settings, "reading": reading}
-    recipe["jaxdoa"] = version("jaxdoa")
+    recipe["jaxdoa"] = __version__
     job = partial(
         _run_one,
         partial(save, **settings),

@@ -1,7 +1,6 @@
 """A study's scores as an xarray dataset, and its files."""
 
 import json
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import xarray as xr
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.files import replacing
+from jaxdoa.core.version import __version__
 from jaxdoa.simulation.scenario import Scenario
 from jaxdoa.simulation.settings import parse
 from jaxdoa.simulation.tally import SCORES, Tally, summarise
@@ -34,7 +34,7 @@ def empty_dataset(scenario: Scenario) -> xr.Dataset:
             "data": "simulated",
             "convention": "\n".join(conventions),
             "format_version": FORMAT_VERSION,
-            "jaxdoa_version": version("jaxdoa"),
+            "jaxdoa_version": __version__,
         },
     )
 

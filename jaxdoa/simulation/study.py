@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from jaxdoa.core.devices import Device, local_devices, on_device
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.version import __version__
 from jaxdoa.core.workers import Map, open_workers
 from jaxdoa.simulation.bounds import study_bounds
 from jaxdoa.simulation.checkpoint import Checkpoint, open_checkpoint, other_study
@@ -132,7 +132,7 @@ def _fingerprint(
     scenario: Scenario, firsts: list[Chunk], estimators: Mapping[str, Estimator]
 ) -> str:
     """A hash of everything that the scores depend on."""
-    described = (FORMAT_VERSION, version("jaxdoa"), scenario.model_dump_json(), list(estimators))
+    described = (FORMAT_VERSION, __version__, scenario.model_dump_json(), list(estimators))
     digest = hashlib.sha256(repr(described).encode())
     for law in {id(chunk.noise_law): chunk.noise_law for chunk in firsts}.values():
         if isinstance(law, RecordedNoise):

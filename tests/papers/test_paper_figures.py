@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError, estimate
 from jaxdoa.cli.papers import papers
+from jaxdoa.core.workers import map_in_workers
 from jaxdoa.plots.examples import plot_convergence, plot_recovery, plot_spectra
 from jaxdoa.plots.papers import FIGURES, plan_jobs
 from jaxdoa.simulation import draw_trials, load_scenario, load_study, shipped_scenarios
 from jaxdoa.simulation.examples import run_example, trace_convergence
-from jaxdoa.simulation.workers import map_in_workers
 
 HERE = Path()
 
