@@ -32,6 +32,8 @@ _LARGEST_ACCELERATOR_BLOCK_BYTES = 2**29
 _ARRAYS_IN_MEMORY = 64
 _PROBE_TRIALS = 2**16
 
+_first_counts: dict[tuple[int, ...], int] = {}
+
 
 def runs_in_lanes(count: int, elements: int) -> bool:
     """Whether `map_trials` solves such a batch `LANES` at a time."""
@@ -166,7 +168,7 @@ def map_blocks(function: Callable[[Window], Any], trials: Any) -> Any:
         return parts, function(window(trials, parts, room))
 
     if used == 1 and count <= room:
-        return jax.device_put(jax.tree.map(lambda x: np.asarray(x)[:count], start(0)[1]))
+        return _trimmed(start(0)[1], count, (room, *trials.shape[1:]))
     results: Any = None
     started: Any = chain(map(start, range(0, count, used * room)), [None])
     # The next block is under way while this one is read.
@@ -177,6 +179,18 @@ def map_blocks(function: Callable[[Window], Any], trials: Any) -> Any:
             for k, part in enumerate(parts):
                 whole[part.start : part.stop] = block[k * room :][: len(part)]
     return jax.tree.unflatten(structure, jax.device_put(results))
+
+
+def _trimmed(found: Any, count: int, block_shape: tuple[int, ...]) -> Any:
+    """A program cuts results quicker than the host, but is worth compiling for one length only."""
+    if _first_counts.setdefault(block_shape, count) == count:
+        return _first_rows(found, count)
+    return jax.device_put(jax.tree.map(lambda x: np.asarray(x)[:count], found))
+
+
+@partial(jax.jit, static_argnums=1)
+def _first_rows(found: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: lax.slice_in_dim(x, 0, count), found)
 
 
 def _block_room(count: int, trial_bytes: int) -> int:

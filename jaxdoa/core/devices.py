@@ -69,6 +69,13 @@ def local_devices() -> list[Any]:
     return safe
 
 
+def stays_in_place(batch: Any) -> bool:
+    """Whether it is solved where it lies: a JAX array is, unless it is free to be spread."""
+    if isinstance(batch, jax.core.Tracer):
+        return True
+    return isinstance(batch, jax.Array) and (batch.committed or len(local_devices()) == 1)
+
+
 def is_on_cpu() -> bool:
     chosen = _chosen() or jax.default_backend()
     return getattr(chosen, "platform", chosen) == "cpu"

@@ -106,8 +106,8 @@ def run_chunk(chunk: Chunk, estimators: Mapping[str, Estimator]) -> Sums:
 
     def scored(answers: Answer, seconds: Any) -> Tally:
         with jax.enable_x64(False):
-            terms = jax.device_get(score(answers, trials.truth, rules))
-        return tally({name: x[: chunk.count] for name, x in terms.items()} | {"seconds": seconds})
+            terms = score(answers, trials.truth, rules)
+        return tally(terms | {"seconds": np.asarray(seconds)}, chunk.count)
 
     sums = Sums({}, [])
     for label in point.methods:

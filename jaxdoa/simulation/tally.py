@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import stdtrit
 
 from jaxdoa.simulation.scores import NORMAL_95
@@ -14,14 +17,20 @@ Tally = dict[str, np.ndarray]
 Interval = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def tally(terms: dict[str, Any]) -> Tally:
-    """Sum terms over their first axis, in float64, leaving out NaN."""
-    sums = {}
-    for name, term in terms.items():
-        values = np.asarray(term, np.float64)
-        moments = np.stack([~np.isnan(values), values, values**2])
-        sums[name] = np.nansum(moments, axis=1)
-    return sums
+def tally(terms: dict[str, Any], count: int | None = None) -> Tally:
+    """Sum the first `count` of each term on its device, in float64, leaving out NaN."""
+    with jax.enable_x64(True):
+        return jax.device_get(_sums(terms, np.inf if count is None else count))
+
+
+@jax.jit
+def _sums(terms: dict[str, Array], count: Array) -> dict[str, Array]:
+    def moments(term: Array) -> Array:
+        values = term.astype(float).T
+        is_kept = ~jnp.isnan(values) & (jnp.arange(len(term)) < count)
+        return jnp.stack([is_kept, values, values**2]).sum(axis=-1, where=is_kept)
+
+    return jax.tree.map(moments, terms)
 
 
 def add(first: Tally, second: Tally) -> Tally:

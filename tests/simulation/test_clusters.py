@@ -6,13 +6,10 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-import cloudpickle
 import numpy as np
-import psutil
 import pytest
 import soundfile
 import xarray as xr
-from distributed import Client
 from typer.testing import CliRunner
 
 from jaxdoa import InputError
@@ -20,6 +17,9 @@ from jaxdoa.cli import app
 from jaxdoa.core import cluster
 from jaxdoa.recordings.sets import run_each
 from jaxdoa.simulation import Scenario, jobs, load_study, run_study
+
+Client = pytest.importorskip("distributed").Client
+cloudpickle, psutil = pytest.importorskip("cloudpickle"), pytest.importorskip("psutil")
 
 STUDY = Scenario(
     trials=75,
@@ -78,6 +78,7 @@ def on_one_device():
 def test_two_devices_give_the_scores_of_one(on_one_device, tmp_path):
     code = f"""
 import runpy, jax, numpy as np, jaxdoa
+from jaxdoa.core.devices import stays_in_place
 from jaxdoa.simulation import chunks, run_study
 given = runpy.run_path({__file__!r})
 study = given["STUDY"]
@@ -85,7 +86,9 @@ run_study(study, "a.nc", estimators={{"mine": given["lag_one"]}}, chunk_size=9)
 trials = chunks.Chunk(study, study.noise.build_law(), 0, 10).draw()
 found = jaxdoa.estimate(trials.snapshots, study.array.build(), "cbf", 1)
 assert [len(shard.data) for shard in found.angles.addressable_shards] == [5, 5]
-odd = jaxdoa.estimate(np.asarray(trials.snapshots)[:7], study.array.build(), "cbf", 1)
+free = jax.numpy.asarray(np.asarray(trials.snapshots)[:7])
+assert stays_in_place(trials.snapshots) and not stays_in_place(free)
+odd = jaxdoa.estimate(free, study.array.build(), "cbf", 1)
 np.testing.assert_allclose(odd.angles, np.asarray(found.angles)[:7], atol=1e-3)
 """
     two = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}

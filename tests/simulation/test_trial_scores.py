@@ -100,3 +100,9 @@ def test_intervals_cover_the_truth_19_times_in_20(name, power, truth):
     errors = np.random.default_rng(0).normal(1, 2, (200, 4000))
     _, low, high = SCORES[name].summarise(tally({"x": errors**power})["x"])
     assert np.mean((low < truth) & (truth < high)) == pytest.approx(0.95, abs=0.012)
+
+
+def test_sums_keep_double_precision_and_leave_out_nan_and_spare_trials():
+    terms = np.float32([[2**24, 1], [1, np.nan], [1, 3], [np.inf, 5]])
+    expected = [[3, 2], [2**24 + 2, 4], [2**48 + 2, 10]]
+    assert tally({"x": terms}, 3)["x"].tolist() == expected
