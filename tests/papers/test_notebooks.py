@@ -46,6 +46,8 @@ def your_recording(names):
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_shows_what_it_says(path, monkeypatch, tmp_path):
+    if "sea-trial" in path.stem:
+        pytest.importorskip("pyproj")
     monkeypatch.setenv("JAXDOA_NOTEBOOK_TRIALS", "2")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)

@@ -83,6 +83,7 @@ def test_a_date_is_read_rightly_or_refused(time, hours, form):
 
 
 def course(latitudes, longitudes, times=(-100, 500), heading=90, positions=(-1, 1)):
+    pytest.importorskip("pyproj")
     track = GpsTrack("gps.csv", NOON.timestamp() + np.array(times), latitudes, longitudes)
     return course_of(track, RECORDING, positions, origin=(0, 10), heading=heading, speed=1500)
 
