@@ -224,6 +224,8 @@ def _checked_option(key: str, value: Any, default: Any, array: SensorArray) -> A
     """An option takes the kind of value that its default is."""
     if key == "trusted":
         return array.channels(value, "trusted")
+    if key == "false_alarm" and isinstance(value, Real) and not 0 < float(value) < 1:
+        raise InputError(f"false_alarm is a chance between 0 and 1, not {value!r}.")
     if isinstance(default, bool):
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{key} must be True or False, not {value!r}.")

@@ -11,6 +11,8 @@ from jaxdoa.core.matrices import adjoint, squared, squared_parts, times_parts, t
 REJECTED_WEIGHT = 0.3
 # -log of the chance that some snapshot of noise is let through as a click.
 _SURPRISE = 6.0
+# The share of the sensors over which a click's power is spread, at the least.
+_SPREAD = 0.6
 
 
 def are_clicks(
@@ -20,13 +22,20 @@ def are_clicks(
     gains: Array | float,
     manifold: Manifold,
 ) -> Bool[Array, " l"]:
-    """Disbelieved snapshots that are one plane wave, from the direction of the least believed."""
-    (_, size, length), seen, belief = residual.shape, jnp.conj(gains / scales), weights.mean(axis=0)
-    loudest = together(residual[..., jnp.argmin(belief)])
-    beams = squared(adjoint(manifold.grid_steering) @ (seen * loudest))
-    steering = manifold.steering(manifold.grid[..., jnp.argmax(beams), None])
-    along = squared_parts(times_parts(adjoint(steering) * seen, residual))[0]
-    total = (1 / scales) @ squared_parts(residual) * (squared(seen) * scales).sum()
+    """Disbelieved snapshots that are like the least believed, if that one is a click.
+
+    It is if it is a plane wave, or, whatever the gains, if it is heard all along the array and
+    has its like.
+    """
+    (_, size, length), whitening, belief = residual.shape, scales**-0.5, weights.mean(axis=0)
+    loudest, seen = whitening * together(residual[..., jnp.argmin(belief)]), gains * whitening
+    beams = squared(adjoint(manifold.grid_steering) @ (seen.conj() * loudest))
+    wave = seen * manifold.steering(manifold.grid[..., jnp.argmax(beams), None])[:, 0]
+    patterns = jnp.stack([wave, loudest])
+    along = squared_parts(times_parts(patterns.conj() * whitening, residual))
+    total = squared(patterns).sum(axis=1, keepdims=True) * ((1 / scales) @ squared_parts(residual))
     chances = length + manifold.num_points / 4
     least = 1 - jnp.exp(-(_SURPRISE + jnp.log(chances)) / (size - 1))
-    return (along > least * total) & (belief < REJECTED_WEIGHT)
+    as_wave, as_loudest = (along > least * total) & (belief < REJECTED_WEIGHT)
+    is_spread = squared(loudest).sum() ** 2 > _SPREAD * size * (squared(loudest) ** 2).sum()
+    return as_wave | (as_loudest & is_spread & (as_loudest.sum() > 1))

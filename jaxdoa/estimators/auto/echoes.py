@@ -46,7 +46,10 @@ def judge_echoes(
     """How the echoes added so far stand, and whether to try one with this `ratio` to its share."""
     count, size, tied = model.count, len(model.levels), diagonal(residual.following).sum()
     freedom, log_looks = size - _PARAMETERS * count, jnp.log(standard.looks.sum())
-    mismatch = jnp.log(tied * geometric_mean(model.levels) + 1e-30)
+    # Errors of phase alone, or of size alone, look like pairs of echoes. They have half the freedom.
+    in_size = (errors.errors.real**2 * errors.precisions).sum() / (errors.scores.sum() + 1e-20)
+    evenness = 2 * jnp.sqrt(in_size * (1 - in_size).clip(0) + 1e-4)
+    mismatch = jnp.log(tied * evenness * geometric_mean(model.levels) + 1e-30)
     cost = standard.threshold + log_looks + _MARGIN
     credit = probation.credit + freedom.clip(0) * (probation.mismatch - mismatch) - cost
     credit = jnp.where(probation.is_open, credit, 0).clip(max=0)

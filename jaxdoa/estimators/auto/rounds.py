@@ -23,6 +23,8 @@ from jaxdoa.estimators.auto.verdict import Verdict, judge_fit
 from jaxdoa.estimators.newton import Move, Plan, at_rest
 
 _SEARCH_STEPS, _SEARCH_TOLERANCE, _POLISH_STEPS = 8, 1.0, 20
+# The squared shift of a direction in one round, in standard errors, after which the next is slight.
+_SETTLED = 0.2
 # A source that is there needs this much less surprise than a new one, so that none comes and goes.
 HYSTERESIS = 1.0
 # The squared correlation of sources in a crowd that are well apart, if the crowd is multipath.
@@ -110,8 +112,10 @@ class Rounds:
                 is_due, lambda x: fit_tails(x, snapshots, model, manifold, ~searching), tails
             )
         steps = state.steps + search.steps + polish.steps
+        shifts = (model.scene.directions - state.model.scene.directions) ** 2 / move.variances
+        has_moved = jnp.where(model.scene.present, shifts, 0).max() > _SETTLED
         state = state._replace(model=model, tails=tails, steps=steps, move=move)
-        return state._replace(has_settled=polish.converged), polish.steps > 1
+        return state._replace(has_settled=polish.converged), has_moved
 
     def _revise(self, state: Round) -> tuple[Round, Array]:
         """Add a source, try an echo, remove a source, or else give the model more freedom."""

@@ -126,7 +126,8 @@ def _as_fit(last: Round, rounds: Rounds, num_sources: int | None) -> Fit:
     unmodelled |= valid.sum() > (num_sources or len(valid))
     status = jnp.where(last.has_settled, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
     fit = Fit(
-        scene.directions,
+        # A vacant slot may lie at endfire, where an angle's derivative is infinite.
+        jnp.where(valid, scene.directions, lax.stop_gradient(scene.directions)),
         last.move.variances * verdict.inflation * last.tails.inflation,
         powers,
         model.levels,

@@ -32,6 +32,8 @@ from jaxdoa.models import student
 _DEVIATIONS = 5.0
 _FIRST_DOF = 3.0
 _STEPS = 3
+# A burst is this many times the mean power, and gains not yet tested may leave this share of it.
+_BURST, _UNTESTED_ERRORS = 3.0, 0.2
 
 Parts = Float[Array, "2 rows l"]
 
@@ -90,22 +92,41 @@ def fit_tails(
         heard = 1 - _gaps(snapshots)
         scales = jnp.exp((jnp.log(errors + 1e-20) * heard).sum(axis=1) / heard.sum())
         law = choose(tails.are_heavy, tails.law, tails.law._replace(scales=scales))
-        return clean(snapshots, x, law, model, manifold)
+        return clean(
+            snapshots, x, law, model, manifold, jnp.where(is_complete, 0, _UNTESTED_ERRORS)
+        )
 
     return when(are_heavy, clean_again, tails)
 
 
-def clean(snapshots: Parts, x: Parts, law: Law, model: Model, manifold: Manifold) -> Tails:
-    """Fit the waveforms `x` and the noise's `law` further, and replace the impulses."""
+def clean(
+    snapshots: Parts,
+    x: Parts,
+    law: Law,
+    model: Model,
+    manifold: Manifold,
+    slack: Array | float = 0.0,
+) -> Tails:
+    """Fit the waveforms `x` and the noise's `law` further, and replace the impulses.
+
+    In a burst of signal, wrong gains would pass for impulses. So a residual is allowed the share
+    `slack` of a burst's power.
+    """
     response, gaps = model.scene.response(manifold), _gaps(snapshots)
     floor = 1e-4 * jnp.minimum(model.levels, law.scales.mean())
+
+    def compare(x: Parts, scales: Array) -> tuple[Parts, Parts, Array]:
+        fitted = times_parts(response, x)
+        power = squared_parts(fitted).mean(axis=0)
+        allowed = scales[:, None] + slack * (power - _BURST * power.mean()).clip(0)
+        return fitted, snapshots - fitted, squared_parts(snapshots - fitted) / allowed
 
     def reweigh(_: Array, state: tuple[Parts, Law, Array]) -> tuple[Parts, Law, Array]:
         """One step of reweighted least squares on every snapshot's sources, and one on the law."""
         x, (scales, dof), _ = state
         b = lax.rsqrt(scales)[:, None] * response
-        q, residual = posterior(b), snapshots - times_parts(response, x)
-        energy = squared_parts(residual) / scales[:, None] + gaps + q.leverage[:, None]
+        q, (_, residual, errors) = posterior(b), compare(x, scales)
+        energy = errors + gaps + q.leverage[:, None]
         weights = student.expected_weights(dof, energy, 1)
         pull = times_parts(adjoint(response / scales[:, None]), weights * residual) - x
         # One weight for all of a snapshot's sensors stands in for a curvature matrix of its own.
@@ -118,9 +139,7 @@ def clean(snapshots: Parts, x: Parts, law: Law, model: Model, manifold: Manifold
 
     start = x, law._replace(scales=jnp.maximum(law.scales, floor)), floor
     x, law, leverage = lax.fori_loop(0, _STEPS, reweigh, start)
-    fitted = times_parts(response, x)
-    residual = snapshots - fitted
-    errors = squared_parts(residual) / law.scales[:, None]
+    fitted, residual, errors = compare(x, law.scales)
     weights = student.expected_weights(law.dof, errors + gaps + leverage[:, None], 1)
     influence = weights**2 * errors
     drops = influence / (law.dof / 2 + 1)
