@@ -23,9 +23,12 @@ SEEDS, CALIBRATING_SECONDS = 10, 100
 CASES = {
     "cbf": ("cbf", False),
     "cbf, calibrated": ("cbf", True),
+    "auto, blind": ("auto", False),
+    "auto, calibrated": ("auto", True),
     "selfcal, blind": ("selfcal", False),
     "selfcal, calibrated": ("selfcal", True),
 }
+_VESSELS = 3
 _NO_DETECTION_DEGREES = 90
 _SAME_SOURCE_DEGREES = 3
 
@@ -60,7 +63,6 @@ def measure(names: list[str], seed: int) -> dict[str, tuple[np.ndarray, int, int
         "band": sea_trial.BAND,
         "frame": sea_trial.FRAME,
     }
-    settings["num_sources"] = 3
     with TemporaryDirectory() as folder:
         samples, geometry, gps = sea_trial.write_sea_trial(trial, folder)
         whole, positions = open_array(samples, geometry, start_time=sea_trial.START_TIME)
@@ -71,12 +73,17 @@ def measure(names: list[str], seed: int) -> dict[str, tuple[np.ndarray, int, int
         }
         course = course_of(read_gps(gps), whole, positions, **site)
         first, rest = whole.excerpt(0, CALIBRATING_SECONDS), whole.excerpt(CALIBRATING_SECONDS)
-        calibration = calibrate(first, positions, course=course, **settings).calibration
+        calibration = calibrate(
+            first, positions, course=course, num_sources=_VESSELS, **settings
+        ).calibration
         scores = {}
         for name in names:
             method, is_calibrated = CASES[name]
             given = calibration if is_calibrated else None
-            frames = track(rest, positions, method=method, calibration=given, **settings)
+            count = None if method == "auto" else _VESSELS
+            frames = track(
+                rest, positions, method=method, num_sources=count, calibration=given, **settings
+            )
             scores[name] = _score(trial, frames)
     return scores
 
