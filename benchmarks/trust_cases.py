@@ -28,7 +28,7 @@ _FIELDS = {
     "directional, spread 30°": {"kind": "directional", "angle": 60, "spread": 30},
     "directional, spread 15°": {"kind": "directional", "angle": 60, "spread": 15},
 }
-_RECORDINGS = {
+_RECORDINGS: dict[str, dict[str, Any]] = {
     "snapping shrimp": {
         "file": "HB-ship-AMSNP.wav",
         "band": [1000, 2400],
