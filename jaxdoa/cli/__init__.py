@@ -46,7 +46,7 @@ def main() -> None:
     """Run a command. Bad input ends it with one message and a non-zero exit."""
     _use_every_core()
     _keep_compiled_programs()
-    if sys.argv[1:2] in (["track"], ["calibrate"]):
+    if sys.argv[1:2] in (["demo"], ["locate"], ["track"], ["each"], ["calibrate"]):
         _compile_sooner()
     try:
         app()

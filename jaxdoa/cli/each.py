@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from jaxdoa import recordings
 from jaxdoa.cli import courses, inputs, places
-from jaxdoa.cli.locate import _document
+from jaxdoa.cli.located import document_of
 from jaxdoa.cli.printing import print_warnings, strict
 from jaxdoa.core.devices import on_device
 from jaxdoa.core.errors import InputError
@@ -121,7 +121,7 @@ def _prepared(
 def _locate(whole: recordings.Recording, positions: Any, folder: Path, **given: Any) -> list[str]:
     recording, options = _prepared(whole, **given)
     located = recordings.locate(recording, positions, **options)
-    _save_json(_document(located, recording, options["method"]), folder / "sources.json")
+    _save_json(document_of(located, recording, options["method"]), folder / "sources.json")
     return list(located.warnings)
 
 

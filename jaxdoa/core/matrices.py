@@ -103,11 +103,16 @@ def gram(rows: Complex[Array, "n m"]) -> Complex[Array, "n n"]:
     return lax.complex(sums @ sums.T - mixed - mixed.T, mixed - mixed.T)
 
 
-def invert(matrix: Inexact[Array, "n n"]) -> tuple[Inexact[Array, "n n"], Float[Array, ""]]:
-    """The inverse and log-determinant of a positive definite matrix."""
+def invert(
+    matrix: Inexact[Array, "n n"], *, eliminate: bool = False
+) -> tuple[Inexact[Array, "n n"], Float[Array, ""]]:
+    """The inverse and log-determinant of a positive definite matrix.
+
+    With `eliminate`, LAPACK is not called, however large the matrix.
+    """
     if len(matrix) <= 4:
         return _invert_by_bordering(matrix)
-    if _is_small(matrix):
+    if eliminate or _is_small(matrix):
         return _invert_by_elimination(matrix)
     factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
     half = solve_triangular(factor, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)

@@ -224,8 +224,8 @@ def _checked_option(key: str, value: Any, default: Any, array: SensorArray) -> A
     """An option takes the kind of value that its default is."""
     if key == "trusted":
         return array.channels(value, "trusted")
-    if key == "false_alarm" and isinstance(value, Real) and not 0 < float(value) < 1:
-        raise InputError(f"false_alarm is a chance between 0 and 1, not {value!r}.")
+    if key == "false_alarm" and not (value is None and default is None):
+        return checked_false_alarm(value)
     if isinstance(default, bool):
         if not isinstance(value, bool | np.bool_):
             raise InputError(f"{key} must be True or False, not {value!r}.")
@@ -239,11 +239,22 @@ def _checked_option(key: str, value: Any, default: Any, array: SensorArray) -> A
         return int(value)
     if isinstance(default, str) and not isinstance(value, str):
         raise InputError(f"{key} must be a name such as {default!r}, not {value!r}.")
-    if isinstance(default, float) and not (isinstance(value, jax.core.Tracer) and value.ndim == 0):
-        value = (
-            value.item() if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0 else value
-        )
-        if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
-            raise InputError(f"{key} must be a number, 0 or more, not {value!r}.")
-        return float(value)
+    if isinstance(default, float):
+        return _number(value, lambda x: 0 <= x < np.inf, f"{key} must be a number, 0 or more")
     return tuple(value) if isinstance(value, list) else value
+
+
+def checked_false_alarm(rate: Any) -> Any:
+    """The chance that noise is taken for a source."""
+    return _number(rate, lambda x: 0 < x < 1, "false_alarm is a chance between 0 and 1")
+
+
+def _number(value: Any, is_allowed: Callable[[float], bool], rule: str) -> Any:
+    """A float, unless it is inside the user's jit and cannot be read."""
+    if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0:
+        if isinstance(value, jax.core.Tracer):
+            return value
+        value = value.item()
+    if not isinstance(value, Real) or not is_allowed(float(value)):
+        raise InputError(f"{rule}, not {value!r}.")
+    return float(value)

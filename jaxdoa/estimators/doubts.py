@@ -13,6 +13,7 @@ from jaxdoa.core.matrices import squared, unit_phasor
 from jaxdoa.core.result import Doubt, Status
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.presence import Likeness, likeness, mean_is_loudest, stands_out
+from jaxdoa.estimators.thresholds import UNEXPLAINED
 
 # The mean cosine of the phase errors must reach this, for 48° rms. On a small array some beam
 # lines up even random phases as well as that, so more is asked of it, up to that for 33°.
@@ -20,7 +21,6 @@ _LEAST_MEAN_COSINE = (0.7, 0.85)
 _ODDS_OF_LINING_UP = 0.04
 _LIVE_POWER = 0.06
 _INVERTED_COSINE = -0.9
-_LARGEST_MISFIT = 5.0
 # A source is at broadside if it is within its error of it, but at least and at most this near.
 _AT_ONCE_BEAMWIDTHS = (0.03, 0.1)
 
@@ -46,7 +46,7 @@ def with_doubts(fit: Fit, trial: Trial, manifold: Manifold) -> tuple[Fit, Array]
     implausible = 2 * (trial.levels == 0).sum() > manifold.num_sensors
     implausible |= fit.gains is not None and _are_implausible(fit.gains)
     misfit = (fit.status == Status.UNMODELLED) | alike.repeats
-    misfit |= fit.misfit is not None and fit.misfit > _LARGEST_MISFIT
+    misfit |= fit.misfit is not None and fit.misfit > UNEXPLAINED
     doubts = {
         Doubt.MIRRORED: jnp.any(mirrored & fit.valid),
         Doubt.ALIASED: aliased,

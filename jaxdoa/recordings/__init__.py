@@ -10,6 +10,7 @@ from jaxdoa.recordings.health import Health, inspect
 from jaxdoa.recordings.locating import Located, locate
 from jaxdoa.recordings.opening import open_array, open_recording
 from jaxdoa.recordings.recording import Recording
+from jaxdoa.recordings.sets import Outcome, run_each
 from jaxdoa.recordings.snapshots import Narrowband, narrowband
 from jaxdoa.recordings.tracking import Frame, Tracker, track
 from jaxdoa.recordings.wideband import Wideband, wideband
@@ -22,6 +23,7 @@ __all__ = [
     "Health",
     "Located",
     "Narrowband",
+    "Outcome",
     "RecordWriter",
     "Recording",
     "Summary",
@@ -39,6 +41,7 @@ __all__ = [
     "open_recording",
     "read_geometry",
     "read_gps",
+    "run_each",
     "save_calibration",
     "track",
     "wideband",

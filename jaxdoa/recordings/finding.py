@@ -5,8 +5,8 @@ from typing import Any
 import jax
 
 from jaxdoa.core.geometry import SensorArray
+from jaxdoa.estimators.thresholds import default_slots
 from jaxdoa.estimators.wideband import estimate_wideband
-from jaxdoa.estimators.wideband.inputs import default_slots
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.framing import Heard
 from jaxdoa.recordings.learning import Learner

@@ -10,7 +10,7 @@ from jaxdoa.core.angles import compass_bearing
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Fault, Status
 from jaxdoa.estimators.diagnosis import Diagnosis
-from jaxdoa.estimators.twins import Direction, in_words
+from jaxdoa.estimators.diagnosis.twins import Direction, in_words
 from jaxdoa.recordings.snapshots import Narrowband
 from jaxdoa.recordings.wideband import Wideband
 

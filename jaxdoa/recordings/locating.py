@@ -12,11 +12,11 @@ from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import Search
 from jaxdoa.core.result import Estimate, Fault, Status
 from jaxdoa.estimators.api import estimate
-from jaxdoa.estimators.causes import LEAST_SCALE_ERROR, likely_cause
 from jaxdoa.estimators.checks import checked_sector
-from jaxdoa.estimators.diagnosis import summed_up
+from jaxdoa.estimators.diagnosis.api import summed_up
+from jaxdoa.estimators.diagnosis.causes import LEAST_SCALE_ERROR, likely_cause
+from jaxdoa.estimators.diagnosis.twins import twins_of
 from jaxdoa.estimators.table import METHODS
-from jaxdoa.estimators.twins import twins_of
 from jaxdoa.estimators.wideband import METHODS as WIDEBAND_METHODS
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration

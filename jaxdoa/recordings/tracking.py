@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Status
-from jaxdoa.estimators.wideband.inputs import check_false_alarm
+from jaxdoa.estimators.checks import checked_false_alarm
+from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.directions import beamwidth, vectors_of
 from jaxdoa.recordings.finding import CALIBRATING_METHODS, Finder
@@ -91,7 +92,7 @@ class Tracker:
         elevation: float | None = None,
         fit_speed: bool = False,
         max_gap: float | None = None,
-        false_alarm: float = 0.01,
+        false_alarm: float = FALSE_ALARM,
         suppress_impulses: bool = True,
         carrier: float | None = None,
         start_time: datetime | None = None,
@@ -103,7 +104,7 @@ class Tracker:
         speed = checked_positive(speed, "The speed") * (SLOWEST_SHARE if fit_speed else 1)
         self._rate = checked_positive(sample_rate, "The sample rate")
         self._slowest = speed if fit_speed else None
-        check_false_alarm(false_alarm)
+        false_alarm = checked_false_alarm(false_alarm)
         if start_time is not None and not getattr(start_time, "tzinfo", None):
             raise InputError(f"The start time must be a datetime with a zone, not {start_time!r}.")
         self._start_time = start_time and start_time.astimezone(UTC)

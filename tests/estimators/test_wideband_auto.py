@@ -143,3 +143,10 @@ def test_mapex_with_no_count():
     found = estimate_wideband(data["pressure"][..., None], array, data["frequency"], 1520)
     assert found.angles[0] == pytest.approx(10.5, abs=3)
     assert np.flatnonzero(found.faults & Fault.DEAD).tolist() == [10, 112]
+
+
+@pytest.mark.parametrize("method", ["auto", "cbf"])
+@pytest.mark.parametrize("rate", [0, 1, "low", np.nan, np.array(2.0), np.full(2, 0.1)], ids=str)
+def test_a_false_alarm_rate_that_is_no_chance_is_refused(method, rate):
+    with pytest.raises(InputError, match="false_alarm is a chance"):
+        find(white(0), method=method, num_sources=1, false_alarm=rate)

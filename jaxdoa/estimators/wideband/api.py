@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxdoa.core.ambiguity import ALIAS_HEIGHT
+from jaxdoa.core.batching import map_trials
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Directions, Manifold
@@ -21,6 +23,7 @@ from jaxdoa.estimators.report import from_snapshots, report
 from jaxdoa.estimators.wideband import inputs, scans, solvers
 from jaxdoa.estimators.wideband.contract import Band, BandFit, bin_manifolds
 from jaxdoa.estimators.wideband.screening import without_impulses
+from jaxdoa.estimators.wideband.tables import Tables, prepare_band_search, prepare_tables
 
 METHODS: dict[str, Method] = {
     "auto": Method(solvers.auto, grid=6, counts=True),  # type: ignore[arg-type]
@@ -30,8 +33,8 @@ METHODS: dict[str, Method] = {
     "cbf": Method(scans.cbf),  # type: ignore[arg-type]
     "srp-phat": Method(scans.srp_phat, needs_snapshots=True, spectrum_is_power=False),  # type: ignore[arg-type]
 }
-# A grating lobe that keeps this share of a source's power over its band is an alias.
-_ALIAS_HEIGHT = 0.9
+# A trial's bins fill the vector lanes already, so `map_trials` is told that it is too large.
+_TOO_LARGE_FOR_LANES = 2**30
 
 
 class _Program(NamedTuple):
@@ -89,16 +92,14 @@ def estimate_wideband(
     grid = chosen.grid if grid is None else grid
     search = checks.checked_search(top, grid, elevation, sector, slowness)
     tests = chosen.counts or options.get("false_alarm") is not None
-    if tests and "false_alarm" in options:
-        inputs.check_false_alarm(options["false_alarm"])
     slots = inputs.checked_slots(options, count, top)
     starts = inputs.start_angles(start, snapshots.shape[:-3], slots)
     program, dtype = _Program(chosen, count, static, search.slowness), checks.checked_dtype(dtype)
     spacing = (top.pitch or 0.0) * hertz.mean() / hertz.max()
 
     def run() -> Estimate:
-        manifold, angles, elevations = inputs.prepare_band_search(top, search, dtype)
-        tables = inputs.prepare_tables(top, search, dtype, tuple(hertz / hertz.max()), tests)
+        manifold, angles, elevations = prepare_band_search(top, search, dtype)
+        tables = prepare_tables(top, search, dtype, tuple(hertz / hertz.max()), tests)
         both = np.stack([hertz, actual])
         found = _estimate(program, manifold, tables, traced, both, spacing, snapshots, starts)
         return found._replace(grid=angles, grid_elevations=elevations)
@@ -117,7 +118,7 @@ def find_wideband_method(name: str) -> Method:
 def _estimate(
     program: _Program,
     manifold: Manifold,
-    tables: inputs.Tables,
+    tables: Tables,
     traced: dict[str, Any],
     frequencies: Array,
     spacing: Array,
@@ -160,8 +161,10 @@ def _estimate(
     with jax.default_matmul_precision("highest"):
         if not batch:
             return solve((snapshots, starts))
-        trials = snapshots.reshape(-1, *snapshots.shape[-3:]), starts.reshape(-1, 2, count)
-        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), lax.map(solve, trials))
+        data, firsts = snapshots.reshape(-1, *snapshots.shape[-3:]), starts.reshape(-1, 2, count)
+        numbers = jnp.arange(len(data))
+        found = map_trials(lambda k: (data[k], firsts[k]), solve, numbers, _TOO_LARGE_FOR_LANES)
+        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), found)
 
 
 def _nearest_points(degrees: Array, manifold: Manifold) -> Directions:
@@ -185,4 +188,4 @@ def _has_alias(result: BandFit, band: Band, manifold: Manifold, spacing: Array) 
     heights = (shares * squared(phasor(phases).mean(axis=1))).sum(axis=0)
     aliases = result.fit.directions + np.array([[-1], [1]], np.float32) * periods
     in_sight = (jnp.abs(aliases) < 1) & manifold.in_sector(aliases)
-    return (result.fit.valid & in_sight & (heights > _ALIAS_HEIGHT)).any()
+    return (result.fit.valid & in_sight & (heights > ALIAS_HEIGHT)).any()

@@ -11,6 +11,7 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal, squared
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.refine import Reading, survey
+from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.estimators.wideband.contract import Band, over_grids
 from jaxdoa.estimators.wideband.detection import (
     Verdict,
@@ -24,7 +25,6 @@ from jaxdoa.estimators.wideband.fields import Field
 from jaxdoa.estimators.wideband.model import Model
 from jaxdoa.estimators.wideband.steps import Progress
 
-_USUAL_FALSE_ALARM = 0.01
 # In beamwidths: a beam's steepest slope over its curvature at the peak.
 _STEEPEST_PULL = 0.26
 
@@ -73,7 +73,7 @@ def appraise(
 ) -> tuple[Placed, Model]:
     """How the fit stands, and the model with the best further source in its spare slot."""
     model, length, tests = progress.model, rules.plan.length, rules.false_alarm is not None
-    rate = _USUAL_FALSE_ALARM if rules.false_alarm is None else rules.false_alarm
+    rate = FALSE_ALARM if rules.false_alarm is None else rules.false_alarm
     least = threshold(rate, manifold)
     scenes = model.scenes(band.relative)
     ratios, spectra = over_grids(survey, band.manifolds, readings, scenes)

@@ -11,6 +11,7 @@ from jaxdoa.core.lanes import stored
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import rescale, unit_phasor
 from jaxdoa.core.peaks import ranks
+from jaxdoa.estimators.thresholds import deviations
 from jaxdoa.estimators.wideband.contract import Band
 from jaxdoa.estimators.wideband.fields import Field
 from jaxdoa.estimators.wideband.residuals import fit_noise, split_bin
@@ -60,12 +61,11 @@ def evidence(
     # In half the bins noise adds nothing, and in the rest χ²/2: this is the tail of such a sum.
     spread = (5 * bins / 16) ** 0.5
     margins = fitted.sum(axis=0) - (bins / 4 + least * spread + 0.37 * (least**2 - 1))
-    # A faint source that fills the band shows sooner in the mean, whose cube root is near normal.
+    # A faint source that fills the band shows sooner in the mean, which is near a gamma variate.
     variance = 1 / (length * others * (others + 1))
     mean = jnp.log1p(1 / others) + variance / 2
-    scatter = variance / (9 * bins * mean**2)
-    roots = (jnp.log1p(ratios.clip(0) / others).mean(axis=0) / mean) ** (1 / 3)
-    return jnp.maximum(margins, spread * ((roots - 1 + scatter) / scatter**0.5 - least))
+    total = jnp.log1p(ratios.clip(0) / others).sum(axis=0) * (mean / variance)
+    return jnp.maximum(margins, spread * (deviations(total, bins * mean**2 / variance) - least))
 
 
 def envelope(beams: Array) -> Array:

@@ -4,30 +4,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float, Int
 
-from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.matrices import add_diagonal, rescale, squared
-
-
-def coherences(array: SensorArray, ratios: np.ndarray) -> Float[np.ndarray, "2 b n n"]:
-    """Of a spherical field and a level, cylindrical one, at multiples of the array's frequency."""
-    from scipy.special import j0
-
-    gaps = array.coordinates[:, None] - array.coordinates
-    # A line may be given along any axis. If upright, it would take a level source for a field.
-    level = gaps if array.is_line else gaps[..., :2]
-    through, across = (np.multiply.outer(ratios, np.linalg.norm(x, axis=2)) for x in (gaps, level))
-    return np.stack([np.sinc(2 * through), j0(2 * np.pi * across)])
 
 
 class Field(NamedTuple):
     """The diffuse part of the noise."""
 
     kind: Int[Array, ""]
-    """Which of the `coherences` it has."""
+    """Which of the `isotropic.coherences` it has."""
     amplitudes: Complex[Array, "b n"]
     """At each sensor's output. Zeros if the noise is not shared."""
     crowding: Float[Array, " b"]

@@ -1,24 +1,19 @@
-"""Checks of what a user passes to `estimate_wideband`, and the search that follows from it."""
+"""Checks of what a user passes to `estimate_wideband`."""
 
-from dataclasses import replace
 from functools import lru_cache
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.geometry import SensorArray
-from jaxdoa.core.grids import MAX_GRID_POINTS, Prepared, Search, prepare_search
 from jaxdoa.core.result import Estimate
 from jaxdoa.estimators.checks import MAX_SOURCES
-from jaxdoa.estimators.wideband.contract import bin_grids
-from jaxdoa.estimators.wideband.fields import coherences
+from jaxdoa.estimators.thresholds import default_slots
 
 MAX_BINS = 4096
-_FEWEST_POINTS = 64
-_MOST_SLOTS_BY_DEFAULT = 8
 
 
 def checked_frequencies(frequencies: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -55,39 +50,6 @@ def _array(positions: bytes, size: int, wavelength: float) -> SensorArray:
     return SensorArray(np.frombuffer(positions).reshape(size, -1), wavelength)
 
 
-@lru_cache(maxsize=16)
-def prepare_band_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
-    """A line's aliases differ from bin to bin, so all of its directions are searched."""
-    if not array.is_line:
-        return prepare_search(array, search, dtype)
-    if isinstance(search.grid, int):
-        size = np.clip(2 * array.aperture * search.grid, _FEWEST_POINTS, MAX_GRID_POINTS)
-        angles = np.rad2deg(np.arccos(np.linspace(1, -1, int(size) + 1)))
-        search = search._replace(grid=tuple(angles.tolist()))
-    prepared = prepare_search(array, search, dtype)
-    never: Any = np.array(np.inf, prepared.manifold.period.dtype)
-    return prepared._replace(manifold=replace(prepared.manifold, period=never))
-
-
-class Tables(NamedTuple):
-    """What depends on the array and the bins, and not on the data."""
-
-    grids: Any
-    fields: Any
-
-
-@lru_cache(maxsize=2)
-def prepare_tables(
-    array: SensorArray, search: Search, dtype: Any, ratios: tuple[float, ...], with_fields: bool
-) -> Tables:
-    """Kept for the next frame, which costs less to solve than this does to make."""
-    manifold = prepare_band_search(array, search, dtype).manifold
-    real = manifold.grid.dtype
-    fields = coherences(array, np.array(ratios)).astype(real) if with_fields else None
-    with jax.ensure_compile_time_eval():
-        return Tables(jax.jit(bin_grids)(manifold, np.array(ratios, real)), jax.device_put(fields))
-
-
 def checked_slots(options: dict[str, Any], count: int | None, array: SensorArray) -> int:
     """How many sources the result has room for."""
     most, limit = options.get("max_sources"), min(len(array) - 1, MAX_SOURCES)
@@ -98,17 +60,6 @@ def checked_slots(options: dict[str, Any], count: int | None, array: SensorArray
     if not is_integer(most) or not 1 <= most <= limit:
         raise InputError(f"max_sources must be a whole number from 1 to {limit}, not {most!r}.")
     return int(most)
-
-
-def default_slots(num_sensors: int) -> int:
-    """Half the sensors are left to measure the noise."""
-    return min(num_sensors // 2, _MOST_SLOTS_BY_DEFAULT)
-
-
-def check_false_alarm(rate: Any) -> None:
-    """Refuse what is not a chance. A value inside the user's jit cannot be read."""
-    if not (0 < float(rate) < 1 if isinstance(rate, Real) else isinstance(rate, jax.Array)):
-        raise InputError(f"false_alarm is a chance between 0 and 1, not {rate!r}.")
 
 
 def start_angles(start: Any, batch: tuple[int, ...], count: int) -> Any:

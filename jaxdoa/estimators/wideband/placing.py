@@ -13,9 +13,7 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.estimators.refine import Reading
 from jaxdoa.estimators.wideband.appraisal import Placed, Rules, appraise, is_least
 from jaxdoa.estimators.wideband.contract import Band
-from jaxdoa.estimators.wideband.detection import (
-    Verdict,
-)
+from jaxdoa.estimators.wideband.detection import Verdict
 from jaxdoa.estimators.wideband.fields import Field, no_field
 from jaxdoa.estimators.wideband.model import Bins, Model, first_spreads
 from jaxdoa.estimators.wideband.sensors import align, suspicion

@@ -19,6 +19,7 @@ from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
 from jaxdoa.estimators.impulsive import ImpulsiveData, StudentNoise
 from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.noise import floor_of
+from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.estimators.wideband.appraisal import Placed, Rules
 from jaxdoa.estimators.wideband.contract import Band, BandFit
 from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, Model, first_spreads
@@ -37,7 +38,7 @@ def auto(
     manifold: Manifold,
     num_sources: int | None,
     *,
-    false_alarm: float = 0.01,
+    false_alarm: float = FALSE_ALARM,
     max_sources: int | None = None,
     calibrate: bool = True,
     gain_threshold: float = 2.0,

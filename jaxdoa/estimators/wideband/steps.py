@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import _invert_by_elimination, add_diagonal, diagonal, invert, squared
+from jaxdoa.core.matrices import add_diagonal, diagonal, invert, squared
 from jaxdoa.estimators import ramp
 from jaxdoa.estimators.newton import Plan, next_rate
 from jaxdoa.estimators.refine import Reading
@@ -139,7 +139,7 @@ def _step_of_all(
 def _covariance(fisher: Array, prior: Array) -> Array:
     system = add_diagonal(fisher, prior + 30 * jnp.finfo(fisher.dtype).eps * diagonal(fisher))
     # LAPACK's threads would spin on the core that is reading the next frame.
-    return (_invert_by_elimination if 4 < len(system) <= _LARGEST_ELIMINATED else invert)(system)[0]
+    return invert(system, eliminate=len(system) <= _LARGEST_ELIMINATED)[0]
 
 
 def _pooled_score(

@@ -9,8 +9,8 @@ from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Doubt, Estimate
 from jaxdoa.estimators import checks
-from jaxdoa.estimators.causes import Cause, likely_cause
-from jaxdoa.estimators.twins import Twins, twins_of
+from jaxdoa.estimators.diagnosis.causes import Cause, likely_cause
+from jaxdoa.estimators.diagnosis.twins import Twins, twins_of
 from jaxdoa.estimators.wideband import inputs
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from jaxdoa.core.angles import unit_vectors
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Doubt, Estimate, Fault, Status
-from jaxdoa.estimators import orders
-from jaxdoa.estimators.waves import WaveFitter, Waves, signal_in
+from jaxdoa.estimators.diagnosis import orders
+from jaxdoa.estimators.diagnosis.waves import WaveFitter, Waves, signal_in
 
 _MOST_WAVES = 4
 # Shares of the signal's power left unexplained: too little to need a cause, and too much for
