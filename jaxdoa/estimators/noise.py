@@ -41,9 +41,9 @@ def learn_pooling(levels: Array, freedom: Array) -> Array:
     scatter = 1 / (freedom + 0.01) + 0.6 / (freedom + 0.01) ** 2
     weights, logs = 1 / (scatter + 1), jnp.log(levels)
     squares = (logs - (weights * logs).sum() / weights.sum()) ** 2 * len(logs) / (len(logs) - 1)
-    # Less one standard error, since weights that only follow chance do harm.
-    spread = (weights * (squares - scatter)).sum() - jnp.sqrt(2 * ((weights * scatter) ** 2).sum())
-    spread /= weights.sum()
+    spread = (weights * (squares - scatter)).sum() / weights.sum()
+    # From a snapshot or two, that is so uncertain that it would mostly follow chance.
+    spread -= jnp.sqrt(2 * ((weights * scatter**2) ** 2).sum()) / weights.sum()
     return 1 / jnp.clip(spread, 1e-4, 1 / _PRIOR_SNAPSHOTS)
 
 

@@ -21,8 +21,8 @@ _COMFORTABLE = 0.1
 _QUIETEST = 0.3
 _LEAK = 0.25
 _DROWNED = 0.15
-# Sources that stand for a field: the beamwidths between them, their number, and the last's ratio.
-_CROWDED, _FEWEST_IN_A_CROWD, _FADING = 1.5, 4, 3.0
+# Sources that stand for a field: the beamwidths between them, and the last one's ratio.
+_CROWDED, _FADING = 1.5, 3.0
 _COLLAPSED = 0.05
 _COHERENCE_EVIDENCE = 9.0
 # Wrong gains can make independent sources look this alike.
@@ -107,7 +107,8 @@ def are_crowded(model: Model, manifold: Manifold, needs: Array, wants_more: Arra
     near, present = _near(model, manifold, _CROWDED), model.scene.present
     crowded = (near & (near.sum(axis=1) > 2)).any(axis=1)
     fades = jnp.where(wants_more, present.all(), (crowded & (needs < _FADING)).any())
-    return fades & (crowded.sum() >= min(len(present), _FEWEST_IN_A_CROWD))
+    # A false alarm beside a real pair must not make a crowd.
+    return fades & (crowded.sum() > 3)
 
 
 def are_unresolved(model: Model, manifold: Manifold) -> Bool[Array, " z"]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,11 +18,20 @@ from jaxdoa.estimators.scoring import gradient, information, moments
 
 # Of the power in a source's beam, at least this share is taken to be the source's.
 _LEAST_SIGNAL = 0.05
+_WORSE = 1.5
 
 
 class Climber(NamedTuple):
     model: Model
     move: Move
+
+
+class _Guarded(NamedTuple):
+    ahead: Climber
+    """Where the last step led. Nothing is yet known of it."""
+    sound: Climber
+    """The last model that was found to fit, with the step that was taken from it."""
+    misfit: Array
 
 
 def climb(
@@ -32,27 +42,34 @@ def climb(
     tolerance: float | Array,
     max_steps: Array,
 ) -> Run[Climber]:
-    """Step until a step is short. See `step` for what moves."""
+    """Step until a step is short. One that leaves a far larger residual is taken half back."""
 
-    def guarded(climber: Climber) -> tuple[Climber, Array]:
-        """Two sources that have run together can break the arithmetic. One is then removed."""
-        following, change = step(covariances, manifold, plan, climber)
-        return choose(jnp.isfinite(change), following, climber), change
+    def advance(state: _Guarded) -> tuple[_Guarded, Array]:
+        ahead, sound, least = state
+        following, change, residual = step(covariances, manifold, plan, ahead)
+        misfit = (residual / model.levels).sum()
+        is_sound = (misfit < _WORSE * least) & jnp.isfinite(change)
+        halfway = jax.tree.map(lambda a, b: (a + b) / 2, sound.model.scene, ahead.model.scene)
+        back = Climber(
+            sound.model._replace(scene=halfway), sound.move._replace(rate=ahead.move.rate / 2)
+        )
+        onward = _Guarded(following, Climber(ahead.model, following.move), misfit)
+        retreat = _Guarded(back, sound, least)
+        return choose(is_sound, onward, retreat), jnp.where(is_sound, change, jnp.inf)
 
-    return iterate(
-        guarded,
-        Climber(model, at_rest(model.scene, plan)),
-        tolerance=tolerance,
-        max_steps=max_steps,
-    )
+    start = Climber(model, at_rest(model.scene, plan))
+    state = _Guarded(start, start, jnp.full_like(model.pooling, jnp.inf))
+    run = iterate(advance, state, tolerance=tolerance, max_steps=max_steps)
+    return run._replace(state=choose(run.converged, run.state.ahead, run.state.sound))  # type: ignore[return-value]
 
 
 def step(
     covariances: Covariances, manifold: Manifold, plan: Plan, climber: Climber
-) -> tuple[Climber, Array]:
+) -> tuple[Climber, Array, Array]:
     """With `plan.calibrate`, a step in all that the model allows.
 
-    Without, a far cheaper one in the directions alone, by weighted least squares.
+    Without, a far cheaper one in the directions alone, by weighted least squares. Also returns
+    the step's size, and each sensor's residual power before it.
     """
     model, move = climber
     scene, is_free = model.scene, model.is_coherent if plan.calibrate else True
@@ -60,7 +77,8 @@ def step(
     m = moments(q, rescale(covariances.total - covariances.field, model.whitening))
     beams, noise = jnp.abs(diagonal(m.x_x)), diagonal(q.covariance)
     beams = jnp.where(scene.present, beams + 1e-15, 1e-15)
-    residual, freedom = jnp.abs(m.residual_powers), 1 - q.leverage
+    freedom = 1 - q.leverage
+    residual = jnp.abs(m.residual_powers) + freedom * covariances.rounding(q) / model.levels
     # The least-squares steps leave the levels alone but for their common size.
     size = model.dispersion if plan.calibrate else residual.sum() / freedom.sum()
     signal = jnp.maximum(1 - (1 if plan.calibrate else size) * noise / beams, _LEAST_SIGNAL)
@@ -81,13 +99,17 @@ def step(
     scene = move.scene._replace(log_powers=move.scene.log_powers + measured)
     move = move._replace(scene=scene, variances=move.variances / jnp.where(is_free, signal, 1))
     if not plan.calibrate:
-        return Climber(model._replace(scene=scene), move), move.decrement
+        return Climber(model._replace(scene=scene), move), move.decrement, residual * model.levels
 
     # Fitting a sensor's gain uses up one of its snapshots.
     freedom *= jnp.maximum(plan.length - move.shares * is_fitted, 0.1)
-    residual *= plan.length * model.levels
-    levels = pool_levels(model.levels, residual, freedom, model.pooling)
+    residual *= model.levels
+    levels = pool_levels(model.levels, plan.length * residual, freedom, model.pooling)
     levels = jnp.maximum(levels, covariances.floor)
     spreads = choose(is_fitted, learn_spreads(move, model.spreads), model.spreads)
     change = move.decrement + (jnp.log(levels / model.levels) ** 2).mean()
-    return Climber(model._replace(scene=scene, levels=levels, spreads=spreads), move), change
+    return (
+        Climber(model._replace(scene=scene, levels=levels, spreads=spreads), move),
+        change,
+        residual,
+    )

@@ -3,6 +3,8 @@
 Both leave a residual that follows the sources' waveforms, but that of wrong gains is spread over
 all directions. So echoes are kept if they take away more of it than chance would, however far above
 the noise it stands. They are added on trial, because several may be needed before it falls.
+
+With very few snapshots all sources are coherent, and are found in this way.
 """
 
 from typing import NamedTuple
@@ -49,6 +51,7 @@ def judge_echoes(
     # Errors of phase alone, or of size alone, look like pairs of echoes. They have half the freedom.
     in_size = (errors.errors.real**2 * errors.precisions).sum() / (errors.scores.sum() + 1e-20)
     evenness = 2 * jnp.sqrt(in_size * (1 - in_size).clip(0) + 1e-4)
+    evenness = jnp.where(residual.can_be_split, evenness, 1)
     mismatch = jnp.log(tied * evenness * geometric_mean(model.levels) + 1e-30)
     cost = standard.threshold + log_looks + _MARGIN
     credit = probation.credit + freedom.clip(0) * (probation.mismatch - mismatch) - cost
@@ -56,10 +59,12 @@ def judge_echoes(
 
     # Only wrong gains leave the same pattern for each of several independent sources.
     rank = tied**2 / (squared(residual.following).sum(axis=1).sum() + 1e-30)
-    by_gains = (errors.scores * residual.levels * (1 - residual.q.leverage)).sum() / residual.length
-    is_gains = (rank > 1.2) & (by_gains > 0.7 * tied)
+    by_sensor = errors.scores * residual.levels / residual.length
+    is_gains = (rank > 1.2) & ((by_sensor * (1 - residual.q.leverage)).sum() > 0.7 * tied)
     is_gains &= standard.surprise(ratio, 1, size - count) < standard.threshold
+    # Nor is an echo heard by one sensor alone.
+    is_gains |= residual.can_be_split & (by_sensor.max() > (0.5 + 1.2 / (size - count)) * tied)
     is_large = (residual.discount > 0) | ~residual.can_be_split
     is_promising = is_large & ~is_gains & (ratio > jnp.maximum(_PROMISING, log_looks + 0.5))
-    has_hope = (count > 0) & (credit > -1.5 * cost) & (freedom > _PARAMETERS + 0.4)
+    has_hope = (credit > -1.5 * cost) & (freedom > _PARAMETERS + 0.4)
     return Probation(credit < 0, credit, mismatch, probation.fallback), is_promising & has_hope

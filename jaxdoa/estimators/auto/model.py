@@ -7,7 +7,7 @@ from jax import Array, lax
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import add_diagonal, diagonal
+from jaxdoa.core.matrices import add_diagonal, diagonal, squared
 from jaxdoa.core.peaks import ranks
 from jaxdoa.estimators.noise import floor_of
 from jaxdoa.estimators.scene import VACANT, Scene, Spreads
@@ -16,6 +16,7 @@ from jaxdoa.estimators.scoring import Posterior, posterior
 # Sources this much louder in the prior have free waveforms: their posterior is least squares.
 FREE_WAVEFORMS = 1e3
 _LOUD = 3.0
+_HARMLESS_CONDITION = 20.0
 
 
 class Model(NamedTuple):
@@ -73,6 +74,11 @@ class Covariances(NamedTuple):
     field: Complex[Array, "n n"]
     """The part that is diffuse noise, without its diagonal."""
     floor: Float[Array, " n"]
+
+    def rounding(self, q: Posterior) -> Float[Array, " n"]:
+        """The noise, beyond the floor, that rounding adds in telling very close sources apart."""
+        condition = (squared(q.filter).sum(axis=0) * squared(q.response).sum(axis=0)).max()
+        return self.floor * (condition / _HARMLESS_CONDITION - 1).clip(0)
 
 
 def loaded(covariance: Array, field: Array) -> Covariances:

@@ -73,9 +73,10 @@ def split_residual(
     data = moments(q, rescale(covariances.total, whitening))
     ridge = 1e-5 * diagonal(data.x_x) + ~model.scene.present
     following = data.r_x @ invert(add_diagonal(data.x_x, ridge))[0] @ adjoint(data.r_x)
+    can_be_split = length > count + 1.5
+    following = jnp.where(can_be_split, following, data.r_r)
     tied = diagonal(following).sum()
     untied = jnp.abs(data.residual_powers.sum() - tied) * count / jnp.maximum(length - count, 1)
-    can_be_split = length > count + 1.5
     discount = jnp.where(can_be_split, 1 - _ORDINARY * untied / (tied + 1e-20), 0).clip(0)
     free = data.r_r - discount * following
     powers, outside = diagonal(free), q.outside
@@ -96,7 +97,7 @@ def split_residual(
     own, freedom = model.levels * level_of(own), length * diagonal(outside) ** 2
     pooling = learn_pooling(own, freedom)
     levels = pool_levels(model.levels, own * freedom, freedom, pooling)
-    levels = jnp.maximum(levels, covariances.floor) / model.levels
+    levels = (jnp.maximum(levels, covariances.floor) + covariances.rounding(q)) / model.levels
     noise = moments(q, add_diagonal(field, levels))
     parts = q, data, noise, following, discount, levels, pooling, rescale(field, 1 / whitening)
     return Residual(*parts, length, len(levels) - count, can_be_split)

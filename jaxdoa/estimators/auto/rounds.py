@@ -107,7 +107,7 @@ class Rounds:
 
         (model, move), tails, snapshots = polish.state, state.tails, self.snapshots
         if snapshots is not None:
-            is_due = ~searching | tails.are_heavy | (model.count == 0)
+            is_due = ~searching | tails.are_heavy | tails.is_persistent | (model.count == 0)
             tails = when(
                 is_due, lambda x: fit_tails(x, snapshots, model, manifold, ~searching), tails
             )
@@ -120,7 +120,7 @@ class Rounds:
     def _revise(self, state: Round) -> tuple[Round, Array]:
         """Add a source, try an echo, remove a source, or else give the model more freedom."""
         model, manifold, standard = state.model, self.manifold, self.standard
-        searching, length = state.is_searching, self.plan.length / state.tails.clumping
+        searching, length = state.is_searching, (self.plan.length / state.tails.clumping).clip(1)
         residual = split_residual(
             state.covariances, model, manifold, length, self.shapes, state.field_kind
         )
@@ -133,6 +133,7 @@ class Rounds:
         probation, is_promising = judge_echoes(
             state.probation, model, residual, errors, found.echo.ratio, standard
         )
+        surprises = standard.surprise(needs, length, dimensions + 1)
         is_crowded = census.are_crowded(model, manifold, needs, wants_more)
         alike, alike_apart = census.likeness(residual, model, manifold)
         smears = is_crowded & (alike_apart > _ONE_WAVEFORM)
@@ -147,7 +148,6 @@ class Rounds:
             may_add & wants_more & ~(searching & census.is_drowned(found.source, residual, model))
         )
         tries = may_add & searching & is_promising & ~adds
-        surprises = standard.surprise(needs, length, dimensions + 1)
         surprises = jnp.where(model.scene.present, surprises, jnp.inf)
         surprises = jnp.where(
             census.are_unresolved(model, manifold), -1 / surprises.clip(1), surprises

@@ -110,7 +110,7 @@ def _with_derivative(
                 state.tails.are_heavy, tails.clean(data.cleaned, x, law, model, manifold), data
             )
         start = climb.Climber(model, at_rest(scene, plan)._replace(shares=state.move.shares))
-        (model, _), _ = climb.step(loaded(data.covariance, state.field), manifold, plan, start)
+        (model, _), *_ = climb.step(loaded(data.covariance, state.field), manifold, plan, start)
         return moving(state._replace(model=model, tails=data))
 
     scene, levels, *_ = fixed_point(plain_step, moving(last), (last, raw, manifold))

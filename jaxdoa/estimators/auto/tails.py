@@ -22,6 +22,7 @@ from jaxdoa.core.matrices import (
     times_parts,
     together,
 )
+from jaxdoa.estimators.auto.dependence import clumping, persistence, persists
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.clicks import REJECTED_WEIGHT, are_clicks
 from jaxdoa.estimators.impulsive import StudentNoise, mean_of, step_noise
@@ -46,21 +47,22 @@ class Law(NamedTuple):
 
 class Tails(NamedTuple):
     are_heavy: Array
+    is_persistent: Array
     law: Law
     cleaned: Parts
     covariance: Complex[Array, "n n"]
     """Of the cleaned snapshots."""
     rejected: Array
     clumping: Array
-    """What impulses that hit all sensors at once multiply the covariance's variance by."""
+    """What noise that is not independent multiplies the covariance's variance by."""
     inflation: Array
-    """The same for the directions, because fitted sources take up part of each impulse."""
+    """The same for the directions. Fitted sources also take up part of each impulse."""
 
 
 def gaussian_tails(snapshots: Parts, covariance: Array) -> Tails:
     one = jnp.ones((), covariance.real.dtype)
     law = Law(diagonal(covariance), _FIRST_DOF * one)
-    return Tails(jnp.bool_(False), law, snapshots, covariance, 0 * one, one, one)
+    return Tails(jnp.bool_(False), jnp.bool_(False), law, snapshots, covariance, 0 * one, one, one)
 
 
 def source_means(tails: Tails, model: Model, manifold: Manifold) -> Parts:
@@ -83,10 +85,14 @@ def fit_tails(
     Unless the model `is_complete`, sources that it lacks make the sensors' samples dependent.
     """
     (_, size, length), x = snapshots.shape, source_means(tails, model, manifold)
-    errors = squared_parts(snapshots - times_parts(model.scene.response(manifold), x))
+    fitted = times_parts(model.scene.response(manifold), x)
+    errors, noise = squared_parts(snapshots - fitted), tails.cleaned - fitted
+    # A source that is a tone would count against itself, so the first is sought regardless.
+    is_persistent = persists(noise)
+    serial = persistence(noise, is_persistent & (is_complete | (model.count > 0)))
     kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
     excess, samples = kurtosis - 2 * length / (length + 1), jnp.where(is_complete, size, size**0.5)
-    are_heavy = tails.are_heavy | (excess * (length * samples) ** 0.5 > 2 * _DEVIATIONS)
+    are_heavy = tails.are_heavy | (excess * (length * samples / serial) ** 0.5 > 2 * _DEVIATIONS)
 
     def clean_again(tails: Tails) -> Tails:
         heard = 1 - _gaps(snapshots)
@@ -96,7 +102,13 @@ def fit_tails(
             snapshots, x, law, model, manifold, jnp.where(is_complete, 0, _UNTESTED_ERRORS)
         )
 
-    return when(are_heavy, clean_again, tails)
+    one = jnp.ones_like(serial)
+    tails = when(are_heavy, clean_again, tails._replace(clumping=one, inflation=one))
+    return tails._replace(
+        is_persistent=is_persistent,
+        clumping=tails.clumping * serial,
+        inflation=tails.inflation * serial,
+    )
 
 
 def clean(
@@ -150,11 +162,12 @@ def clean(
     cleaned = fitted + jnp.where(is_click, 1, weights / slope) * residual
     return Tails(
         jnp.bool_(True),
+        jnp.bool_(False),
         law,
         cleaned,
         gram(together(cleaned)) / snapshots.shape[2],
         rejected=mean_of(((weights < REJECTED_WEIGHT) & ~is_click).astype(slope.dtype)),
-        clumping=_clumping(influence),
+        clumping=clumping(influence),
         inflation=1 + leverage.mean() * (steepness - 1) / (1 - leverage.mean()),
     )
 
@@ -162,10 +175,3 @@ def clean(
 def _gaps(snapshots: Parts) -> Float[Array, " l"]:
     """1 for a snapshot of zeros, which counts as ordinary noise and not as a perfect fit."""
     return (squared_parts(snapshots).max(axis=0) == 0).astype(snapshots.dtype)
-
-
-def _clumping(powers: Float[Array, "n l"]) -> Array:
-    """The mean product of two sensors' powers, over what it would be if they were independent."""
-    powers, size = powers / (powers.mean(axis=1, keepdims=True) + 1e-20), len(powers)
-    products = powers.sum(axis=0) ** 2 - (powers**2).sum(axis=0)
-    return (products.mean() / (size * (size - 1))).clip(1)

@@ -42,7 +42,8 @@ def judge_fit(
     without_field = (squared(residual.q.filter) * residual.levels[:, None]).sum(axis=0)
     by_field = (diagonal(residual.noise.x_x) / (without_field + 1e-30)).clip(1)
     by_gains = 1 + jnp.where(model.calibrates, 0, errors.hidden_share(count))
+    # The noise is itself estimated, so errors follow Student's t.
+    by_noise = 1 / (1 - (count / 2 + 1.3) / (length * dimensions)).clip(0.25)
+    inflation = dispersion / model.dispersion * by_field * by_gains * by_noise
     surprises = standard.surprise(needs, length / dispersion, dimensions + 1)
-    return Verdict(
-        misfit, dispersion, surprises, dispersion / model.dispersion * by_field * by_gains
-    )
+    return Verdict(misfit, dispersion, surprises, inflation)

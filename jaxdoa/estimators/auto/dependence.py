@@ -1,0 +1,38 @@
+"""How much less than their number the snapshots are worth, when noise is not independent.
+
+The covariance of two sensors' noise varies more if they are loud at the same moments, as in bursts,
+or at the same frequencies, as in tones or when the samples come faster than the band needs.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+from jaxdoa.core.loop import when
+from jaxdoa.core.matrices import squared, squared_parts, together
+
+# -log of the chance that independent snapshots seem to depend on the one before.
+_SURPRISE = 6.0
+
+
+def clumping(powers: Float[Array, "n l"]) -> Array:
+    """The mean product of two sensors' powers, over what it would be if they were independent."""
+    powers, size = powers / (powers.mean(axis=1, keepdims=True) + 1e-20), len(powers)
+    products = powers.sum(axis=0) ** 2 - (powers**2).sum(axis=0)
+    return (products.mean() / (size * (size - 1))).clip(1)
+
+
+def persists(noise: Float[Array, "2 n l"]) -> Array:
+    """Whether each snapshot resembles the last."""
+    (_, size, length), (real, imaginary) = noise.shape, noise
+    levels = squared_parts(noise).sum(axis=1) + 1e-20
+    along = (real[:, 1:] * real[:, :-1] + imaginary[:, 1:] * imaginary[:, :-1]).sum(axis=1)
+    across = (imaginary[:, 1:] * real[:, :-1] - real[:, 1:] * imaginary[:, :-1]).sum(axis=1)
+    alike = (along / levels).mean() ** 2 + (across / levels).mean() ** 2
+    return alike * size * length > _SURPRISE
+
+
+def persistence(noise: Float[Array, "2 n l"], is_due: Array) -> Array:
+    """The `clumping` of the noise's spectra if it `is_due`, and else 1."""
+    one = jnp.ones((), noise.dtype)
+    return when(is_due, lambda _: clumping(squared(jnp.fft.fft(together(noise)))), one)
