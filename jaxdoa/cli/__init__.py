@@ -1,5 +1,6 @@
 """The `jaxdoa` command: parsing and printing, and the only place that sets flags or caches."""
 
+import gc
 import os
 import sys
 
@@ -44,6 +45,8 @@ for command in (
 
 def main() -> None:
     """Run a command. Bad input ends it with one message and a non-zero exit."""
+    # What was imported lives to the end, so the collector need not search it again and again.
+    gc.freeze()
     _use_every_core()
     _keep_compiled_programs()
     if sys.argv[1:2] in (["demo"], ["locate"], ["track"], ["each"], ["calibrate"]):
