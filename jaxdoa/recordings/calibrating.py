@@ -80,8 +80,7 @@ def calibrate(
     sensors = SensorArray(positions)
     level = settings.get("elevation") or 0
     still = _known_vectors(sensors, angles, elevations, level)
-    count = _count(num_sources, len(still) + (course is not None))
-    settings["num_sources"] = num_sources if method == "auto" else count
+    settings["num_sources"] = _count(num_sources, len(still) + (course is not None), method)
     tracker = tracker_for(recording, positions, speed=speed, band=band, **settings)
     misses, summary = [], Summary(tracker.array)
     for frame in frames_of(recording, tracker):
@@ -121,8 +120,7 @@ def calibrate_from_covariance(
     if np.ndim(covariance) != 2:
         raise InputError(f"Give one covariance, not an array of shape {np.shape(covariance)}.")
     known = _known_vectors(array, angles, elevations, elevation or 0)
-    count = _count(num_sources, len(known))
-    options.setdefault("method", "selfcal")
+    count = _count(num_sources, len(known), options.get("method", "auto"))
     options["elevation"] = not array.is_line if elevation is None else elevation
     found = jax.device_get(
         estimate_from_covariance(
@@ -131,12 +129,18 @@ def calibrate_from_covariance(
     )
     if found.status >= Status.FAILED:
         raise InputError(Status(int(found.status)).advice)
+    if not found.valid.any():
+        raise InputError("The covariance has no source to calibrate on.")
     gains = without_the_dead(found.gains.astype(complex), found.noise)
     band, channels = (frequency, frequency), range(len(array))
     blind = Calibration(gains, np.zeros(len(array)), frequency, band, array.positions, channels)
     misses = vectors_of(array, found.angles, found.elevations) - known[:, None]
     fixed = _with_ramp_fixed(blind, array, misses[None], strongest)
-    return fixed._replace(calibration=replace(fixed.calibration, delays=blind.delays))
+    status = Status(int(found.status))
+    return fixed._replace(
+        calibration=replace(fixed.calibration, delays=blind.delays),
+        warnings=() if status == Status.OK else (status.advice,),
+    )
 
 
 def _known_vectors(
@@ -154,10 +158,10 @@ def _known_vectors(
     return vectors_of(array, angles, level)
 
 
-def _count(num_sources: int | None, num_known: int) -> int:
+def _count(num_sources: int | None, num_known: int, method: str) -> int | None:
     if num_sources is not None and num_sources < num_known:
         raise InputError(f"{num_known} sources are known, so there are not only {num_sources}.")
-    return max(num_known, 1) if num_sources is None else num_sources
+    return max(num_known, 1) if num_sources is None and method != "auto" else num_sources
 
 
 def _with_ramp_fixed(

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from jaxdoa import InputError, SensorArray
+from jaxdoa import InputError, SensorArray, estimate_from_covariance
 from jaxdoa.recordings import read_geometry
 from jaxdoa.recordings.calibrating import calibrate_from_covariance
 from jaxdoa.recordings.calibration import Calibration, load_calibration, save_calibration
@@ -63,14 +63,30 @@ def test_ten_centimetres_of_cable_measured_in_a_narrow_band_hold_at_twice_the_fr
     np.testing.assert_allclose(lags, [[0, 78.8, 0], [0, 157.6, 0]], atol=0.1)
 
 
-def test_two_known_radio_sources_give_the_phases_that_the_observatory_measured():
+def test_a_covariance_of_noise_calibrates_nothing():
+    with pytest.raises(InputError, match="no source to calibrate on"):
+        calibrate_from_covariance(
+            np.eye(3) + 0j, SensorArray(PLACES, 6.0), frequency=100, num_snapshots=100
+        )
+
+
+def test_known_radio_sources_give_the_observatorys_phases_and_each_other():
     folder, frequency = real_data("lofar"), 59.9609375e6
     data = np.load(folder / "covariance.npz")
     array = SensorArray(read_geometry(folder / "geometry.csv").positions, 299792458 / frequency)
-    sky = {"angles": [90 - 51.336, 90 - 114.925], "elevations": [48.937, 63.559]}
+    sky = np.array([[90 - 51.336, 48.937], [90 - 114.925, 63.559]])
+
+    def calibrated_on(covariance, known):
+        given = {"angles": known[:, 0], "elevations": known[:, 1], "num_snapshots": 195_000}
+        return calibrate_from_covariance(covariance, array, frequency=frequency, **given)
+
     for covariance, theirs in zip(data["covariance"], data["observatory_gains"], strict=True):
-        ours = calibrate_from_covariance(
-            covariance, array, frequency=frequency, num_snapshots=195_000, num_sources=4, **sky
-        )
-        turns = np.exp(1j * np.angle(ours.calibration.gains / theirs))
-        assert np.angle(turns / turns.mean(), deg=True).std() < 8
+        turns = np.exp(1j * np.angle(calibrated_on(covariance, sky).calibration.gains / theirs))
+        assert np.angle(turns / turns.mean(), deg=True).std() < 6.5
+
+        gains = calibrated_on(covariance, sky[:1]).calibration.gains
+        corrected = covariance / np.outer(gains, gains.conj())
+        found = estimate_from_covariance(corrected, array, 195_000, elevation=True)
+        across = (found.angles - sky[1, 0] + 180) % 360 - 180
+        misses = np.hypot(across * np.cos(np.deg2rad(sky[1, 1])), found.elevations - sky[1, 1])
+        assert np.nanmin(misses) < 0.35
