@@ -24,6 +24,8 @@ _ELEMENTWISE = {
 _AXES_FROM_FRONT = {"concatenate", "stack", "squeeze", "split"}
 # XLA does not vectorise a longer sum across the lanes, so that becomes a loop of additions.
 _LONGEST_FUSED_SUM = 12
+# So does a matrix product with more multiplications than this in each lane.
+_MOST_FUSED = 5000
 
 
 def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,6 +82,8 @@ def _apply(step: JaxprEqn, args: list[Any], lanes: int) -> Any:
             return _replay(params["jaxpr"], args, lanes)
         case "while":
             return _while_loop(step, args, lanes)
+        case "cond" if len(params["branches"]) == 2:
+            return _branch(step, args, lanes)
         case "scan" if _is_counted_loop(step):
             return _counted_loop(step, args, varies, lanes)
         case "reshape" if params["dimensions"] is None:
@@ -113,7 +117,7 @@ def _product(left: Array, right: Array, left_axis: int, right_axis: int) -> Arra
         return jnp.expand_dims(a, range(a_end, end)) * jnp.expand_dims(b, range(shared, a_end))
 
     terms, lanes = left.shape[left_axis], left.shape[-1]
-    if terms > _LONGEST_FUSED_SUM:
+    if terms > _LONGEST_FUSED_SUM or left.size * right.size > _MOST_FUSED * terms * lanes**2:
         return _add_up(lambda k: outer(_at(left, k, left_axis), _at(right, k, right_axis)), terms)
     left, right = (
         stored(x) if other.size > terms * lanes else x
@@ -164,6 +168,22 @@ def _while_loop(step: JaxprEqn, args: list[Any], lanes: int) -> list[Array]:
         return [jnp.where(go, new, old) for new, old in zip(moved, state, strict=True)]
 
     return lax.while_loop(lambda state: running(state).any(), advance, spread(args[second:]))
+
+
+def _branch(step: JaxprEqn, args: list[Any], lanes: int) -> list[Array]:
+    """The second branch is run only if some lane takes it."""
+    takes, spread = args[0] > 0, partial(_in_all_lanes, variables=step.outvars, lanes=lanes)
+    first, second = (
+        partial(_replay, branch, args[1:], lanes) for branch in step.params["branches"]
+    )
+    usual = spread(first())
+
+    def mixed() -> list[Array]:
+        return [
+            jnp.where(takes, new, old) for new, old in zip(spread(second()), usual, strict=True)
+        ]
+
+    return lax.cond(takes.any(), mixed, lambda: usual)
 
 
 def _is_counted_loop(step: JaxprEqn) -> bool:

@@ -79,11 +79,12 @@ def _follow_data(step: Callable[..., Any], values: Any, tangents: Any) -> tuple[
 def when(condition: Array, function: Callable[[State], State], state: State) -> State:
     """`function(state)` if `condition`, else `state`.
 
-    A loop of one step or none: a batch in which no trial needs it skips it, unlike a `cond`.
+    The loop, of one step or none, lets a `vmap` skip it if no trial needs it. The `cond` keeps XLA
+    from lifting the work out of that loop.
     """
 
     def once(carried: tuple[Array, State]) -> tuple[Array, State]:
-        return jnp.bool_(False), function(carried[1])
+        return jnp.bool_(False), lax.cond(carried[0], function, lambda same: same, carried[1])
 
     return lax.while_loop(lambda carried: carried[0], once, (condition, state))[1]
 

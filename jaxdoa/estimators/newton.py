@@ -29,6 +29,12 @@ class Plan:
     length: int
     calibrate: bool = False
     trusted: tuple[int, ...] = ()
+    fits_powers: bool = True
+
+    @property
+    def parts(self) -> int:
+        """How many of a `Scene`'s fields, from the first, are fitted."""
+        return 4 if self.calibrate else 1 + self.fits_powers
 
 
 class Move(NamedTuple):
@@ -133,12 +139,12 @@ def _reliability(scene: Scene, on_phases: Array, last: Array) -> Array:
 
 
 def _flatten(scene: Scene, plan: Plan) -> Array:
-    return jnp.concatenate([part.ravel() for part in (scene if plan.calibrate else scene[:2])])
+    return jnp.concatenate([part.ravel() for part in scene[: plan.parts]])
 
 
 def _unflatten(vector: Array, like: Scene, plan: Plan) -> Scene:
-    fitted = like if plan.calibrate else like[:2]
-    parts = jnp.split(vector, np.cumsum([part.size for part in fitted[:-1]]))
+    fitted = like[: plan.parts]
+    parts = jnp.split(vector, np.cumsum([part.size for part in fitted[:-1]], dtype=int))
     return Scene(parts[0].reshape(like.directions.shape), *parts[1:], *like[len(parts) :])
 
 

@@ -1,7 +1,6 @@
 """What a calibrating solver leaves unknown of the gains, and of the ramp that turns all sources."""
 
 import jax.numpy as jnp
-from jax import Array
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.estimators import ramp
@@ -24,7 +23,7 @@ def with_calibration(
     scene, votes = move.scene, phase_votes(move.scene, move.reliability)
     offsets, free = scene.ramp_offsets(manifold), ~ramp.is_trusted(trusted, len(votes))
     line = ramp.fit_ramp(offsets, votes, trusted)
-    on_amplitudes, on_phases = (x**2 for x in learnt) if learnt else (None, None)
+    on_amplitudes, on_phases = jnp.stack(learnt) ** 2 if learnt else (None, None)
     ramp_variance = ramp.ramp_variance(scene.phases, offsets, votes, trusted, on_phases)
     squares = jnp.stack(
         [

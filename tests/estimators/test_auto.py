@@ -7,7 +7,7 @@ from delayed_waves import WAVELENGTH, draw, heard, snapshots, white
 from scipy.special import j0
 
 from jaxdoa import Fault, InputError, SensorArray, Status, estimate
-from jaxdoa.estimators.auto.field import _bessel_j0
+from jaxdoa.estimators.isotropic import _bessel_j0
 
 LINE, TRIALS, LENGTH = np.arange(10.0), 256, 100
 ARRAY, PAIR = SensorArray(LINE, WAVELENGTH), [110.0, 120.0]
@@ -189,4 +189,4 @@ def test_impossible_options_are_named(options):
 
 def test_the_cylindrical_field_is_a_bessel_function():
     x = np.linspace(0, 40, 400, dtype=np.float32)
-    np.testing.assert_allclose(_bessel_j0(x), j0(x), atol=1e-3)
+    np.testing.assert_allclose(_bessel_j0(x, jax.numpy), j0(x), atol=1e-3)

@@ -49,7 +49,7 @@ class Survey(NamedTuple):
 
 def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array) -> Survey:
     """Scan the residual for a source of its own, and for an echo of those that are known."""
-    q, seen = residual.q, (model.scene.gains * model.whitening).conj()
+    q, seen = residual.q, residual.seen.conj()
     total = squared(seen).sum()
     left = total - manifold.scan_product(seen[:, None] * q.filter, seen[:, None] * q.response)
     is_open, left = left > _LEAST_LEFT * total, jnp.maximum(left, _LEAST_LEFT * total)
@@ -60,12 +60,14 @@ def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array
     white = left * (squared(seen) * residual.levels).sum() / total
     rounding = 4 * jnp.finfo(left.dtype).eps * total * diagonal(residual.data.x_x)
     rounding = (rounding * squared(q.response).sum(axis=0)).sum()
-    strongest = jnp.where(model.count > 0, model.scene.log_powers.max(), jnp.inf)
+    strongest = jnp.where(model.num_sources > 0, model.scene.log_powers.max(), jnp.inf)
+
+    points = jnp.arange(len(left))
 
     def best(power: Array, expected: Array, scale: Array) -> Candidate:
         gain = jnp.where(is_open, (power - expected - rounding) / scale, -1)
         merit = gain * left / (left + _COMFORTABLE * total)
-        chosen = jnp.arange(len(left)) == jnp.argmax(merit)
+        chosen = points == jnp.where(merit == merit.max(), points, 0).max()
         excess, room = picked(jnp.stack([jnp.abs(power - expected), left]), chosen)[:, 0]
         log_power = jnp.minimum(jnp.log(excess / room**2 + 1e-10), strongest)
         return Candidate(picked(manifold.grid, chosen), log_power, 1 + gain.max(), excess / room)

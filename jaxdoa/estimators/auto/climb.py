@@ -60,7 +60,7 @@ def climb(
     start = Climber(model, at_rest(model.scene, plan))
     state = _Guarded(start, start, jnp.full_like(model.pooling, jnp.inf))
     run = iterate(advance, state, tolerance=tolerance, max_steps=max_steps)
-    return run._replace(state=choose(run.converged, run.state.ahead, run.state.sound))  # type: ignore[return-value]
+    return Run(choose(run.converged, run.state.ahead, run.state.sound), *run[1:])
 
 
 def step(
@@ -89,7 +89,8 @@ def step(
     slope = slope._replace(log_powers=jnp.where(is_free, 0, slope.log_powers))
     sources = is_free, rescale(m.x_x, jnp.sqrt(signal))
     fisher = information(q, slopes, plan.calibrate, sources)
-    slope, fisher = Scene(*(x / size for x in slope)), fisher / size
+    fisher = fisher[: move.step.size, : move.step.size]
+    slope, fisher = Scene(*(x / size for x in slope)), fisher * (1 / size)
     is_fitted = model.calibrates & ~model.is_smeared
     learnt = model.spreads if plan.calibrate else None
     move = move._replace(scene=scene)

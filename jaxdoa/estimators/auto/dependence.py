@@ -9,10 +9,11 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxdoa.core.loop import when
-from jaxdoa.core.matrices import squared, squared_parts, together
+from jaxdoa.core.matrices import squared, together
 
 # -log of the chance that independent snapshots seem to depend on the one before.
-_SURPRISE = 6.0
+_SURPRISE = 7.0
+_PROBED_SNAPSHOTS = 128
 
 
 def clumping(powers: Float[Array, "n l"]) -> Array:
@@ -22,14 +23,12 @@ def clumping(powers: Float[Array, "n l"]) -> Array:
     return (products.mean() / (size * (size - 1))).clip(1)
 
 
-def persists(noise: Float[Array, "2 n l"]) -> Array:
-    """Whether each snapshot resembles the last."""
-    (_, size, length), (real, imaginary) = noise.shape, noise
-    levels = squared_parts(noise).sum(axis=1) + 1e-20
-    along = (real[:, 1:] * real[:, :-1] + imaginary[:, 1:] * imaginary[:, :-1]).sum(axis=1)
-    across = (imaginary[:, 1:] * real[:, :-1] - real[:, 1:] * imaginary[:, :-1]).sum(axis=1)
-    alike = (along / levels).mean() ** 2 + (across / levels).mean() ** 2
-    return alike * size * length > _SURPRISE
+def persists(noise: Float[Array, "2 n l"], independent: Array) -> Array:
+    """Whether each snapshot resembles the last, if so many of the sensors are `independent`."""
+    first = together(noise[..., :_PROBED_SNAPSHOTS])
+    lagged = (first[:, 1:] * first[:, :-1].conj()).sum(axis=1)
+    alike = squared((lagged / (squared(first).sum(axis=1) + 1e-20)).mean())
+    return alike * independent * first.shape[1] > _SURPRISE
 
 
 def persistence(noise: Float[Array, "2 n l"], is_due: Array) -> Array:

@@ -46,9 +46,9 @@ def judge_echoes(
     standard: Standard,
 ) -> tuple[Probation, Array]:
     """How the echoes added so far stand, and whether to try one with this `ratio` to its share."""
-    count, size, tied = model.count, len(model.levels), diagonal(residual.following).sum()
+    count, size, tied = model.num_sources, len(model.levels), diagonal(residual.following).sum()
     freedom, log_looks = size - _PARAMETERS * count, jnp.log(standard.looks.sum())
-    # Errors of phase alone, or of size alone, look like pairs of echoes. They have half the freedom.
+    # Errors of phase or of size alone look like pairs of echoes, but have half the freedom.
     in_size = (errors.errors.real**2 * errors.precisions).sum() / (errors.scores.sum() + 1e-20)
     evenness = 2 * jnp.sqrt(in_size * (1 - in_size).clip(0) + 1e-4)
     evenness = jnp.where(residual.can_be_split, evenness, 1)

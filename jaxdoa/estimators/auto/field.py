@@ -4,17 +4,16 @@ Its covariance is that of an isotropic field, spherical or cylindrical, plus any
 sensors that are close together. The second part is any field that is smooth over four beamwidths.
 """
 
-from math import factorial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, rescale, solve, squared
+from jaxdoa.estimators.isotropic import coherences
 from jaxdoa.estimators.scoring import Posterior, moments
 
 NONE, ISOTROPIC, BROAD = range(3)
@@ -23,7 +22,6 @@ _EVIDENCE = 4.0
 _SHORT_BASELINE = 0.25
 _BROAD_RATIO = 2.0
 _BROAD_STEPS = 12
-_BESSEL_SERIES = np.array([(-1) ** k / factorial(k) ** 2 for k in reversed(range(8))], np.float32)
 
 
 class Shapes(NamedTuple):
@@ -37,18 +35,11 @@ class Shapes(NamedTuple):
 
 def field_shapes(manifold: Manifold) -> Shapes:
     places = manifold.offsets.reshape(manifold.num_sensors, -1)
-    squares, apart = (places[:, None] - places) ** 2, 1 - jnp.eye(len(places), dtype=places.dtype)
-    distances, level = jnp.sqrt(squares.sum(axis=2)), jnp.sqrt(squares[..., :2].sum(axis=2))
-    isotropic = jnp.stack([jnp.sinc(2 * distances), _bessel_j0(2 * jnp.pi * level)])
-    return Shapes(apart * isotropic, apart * (distances < _SHORT_BASELINE * distances.max()))
-
-
-def _bessel_j0(x: Array) -> Array:
-    """To 0.001, for x ≥ 0."""
-    far, angle = jnp.maximum(x, 3.5), x - jnp.pi / 4
-    waves = (1 - 1 / (16 * far**2)) * jnp.cos(angle) + jnp.sin(angle) / (8 * far)
-    near = jnp.polyval(_BESSEL_SERIES.astype(x.dtype), jnp.minimum(x, 3.5) ** 2 / 4)
-    return jnp.where(x < 3.5, near, waves * jnp.sqrt(2 / (jnp.pi * far)))
+    distances = jnp.sqrt(((places[:, None] - places) ** 2).sum(axis=2))
+    apart = 1 - jnp.eye(len(places), dtype=places.dtype)
+    return Shapes(
+        apart * coherences(places), apart * (distances < _SHORT_BASELINE * distances.max())
+    )
 
 
 def is_isotropic(

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
+from jaxdoa.core.lanes import stored
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, squared
 from jaxdoa.core.peaks import ranks
@@ -37,7 +38,7 @@ class Model(NamedTuple):
     """Whether there are more coherent arrivals than can be resolved. The gains are then held."""
 
     @property
-    def count(self) -> Float[Array, ""]:
+    def num_sources(self) -> Float[Array, ""]:
         return self.scene.present.sum().astype(self.levels.dtype)
 
     @property
@@ -47,12 +48,12 @@ class Model(NamedTuple):
     def posterior(self, manifold: Manifold, is_free: Array | bool) -> Posterior:
         """Of the sources, which are independent unless their waveforms are free."""
         boost = jnp.where(is_free, FREE_WAVEFORMS**0.5, 1).astype(self.levels.dtype)
-        return posterior(boost * self.whitening[:, None] * self.scene.response(manifold))
+        return posterior(stored(boost * self.whitening[:, None] * self.scene.response(manifold)))
 
     def with_source(self, direction: Array, log_power: Array) -> "Model":
         """One more source, in the first vacant slot."""
         scene = self.scene
-        slot = jnp.arange(len(scene.log_powers)) == self.count
+        slot = jnp.arange(len(scene.log_powers)) == self.num_sources
         directions = jnp.where(slot, direction, scene.directions)
         log_powers = jnp.where(slot, log_power, scene.log_powers)
         return self._replace(scene=scene._replace(directions=directions, log_powers=log_powers))
@@ -60,7 +61,7 @@ class Model(NamedTuple):
     def without_source(self, index: Array) -> "Model":
         """The last source takes the slot, so that those present still come first."""
         scene, slots = self.scene, jnp.arange(len(self.scene.log_powers))
-        last = slots == self.count - 1
+        last = slots == self.num_sources - 1
         directions, log_powers = (jnp.where(slots == index, picked(x, last), x) for x in scene[:2])
         log_powers = jnp.where(last, VACANT, log_powers)
         return self._replace(scene=scene._replace(directions=directions, log_powers=log_powers))

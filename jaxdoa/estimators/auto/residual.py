@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Float
 
+from jaxdoa.core.lanes import stored
 from jaxdoa.core.loop import when
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
@@ -27,6 +28,8 @@ class Residual(NamedTuple):
     """All is whitened by the model's levels, with the sources fitted by least squares."""
 
     q: Posterior
+    seen: Complex[Array, " n"]
+    """The gains."""
     data: Moments
     noise: Moments
     """What the noise alone would give."""
@@ -69,7 +72,8 @@ def split_residual(
     field_kind: Array,
 ) -> Residual:
     """Also fits the noise's levels, and its field, if of any kind."""
-    q, count, whitening = model.posterior(manifold, True), model.count, model.whitening
+    q, count, whitening = model.posterior(manifold, True), model.num_sources, model.whitening
+    seen = stored(model.scene.gains * whitening)
     data = moments(q, rescale(covariances.total, whitening))
     ridge = 1e-5 * diagonal(data.x_x) + ~model.scene.present
     following = data.r_x @ invert(add_diagonal(data.x_x, ridge))[0] @ adjoint(data.r_x)
@@ -83,7 +87,7 @@ def split_residual(
 
     def with_field(_: tuple[Array, Array]) -> tuple[Array, Array]:
         excess = _off_diagonal(free - moments(q, jnp.diag(level_of(powers)) + 0j).r_r)
-        field = fit_field(excess, q, model.scene.gains * whitening, shapes, field_kind)
+        field = fit_field(excess, q, seen, shapes, field_kind)
         return field, powers - moments(q, field).residual_powers
 
     def level_of(powers: Array) -> Array:
@@ -99,7 +103,17 @@ def split_residual(
     levels = pool_levels(model.levels, own * freedom, freedom, pooling)
     levels = (jnp.maximum(levels, covariances.floor) + covariances.rounding(q)) / model.levels
     noise = moments(q, add_diagonal(field, levels))
-    parts = q, data, noise, following, discount, levels, pooling, rescale(field, 1 / whitening)
+    parts = (
+        q,
+        seen,
+        data,
+        noise,
+        following,
+        discount,
+        levels,
+        pooling,
+        rescale(field, 1 / whitening),
+    )
     return Residual(*parts, length, len(levels) - count, can_be_split)
 
 

@@ -66,6 +66,7 @@ class Rounds:
     shapes: field.Shapes
     standard: Standard
     tolerance: float | Array
+    max_steps: int
     expected: int
     """Until it has this many sources, a cluster of them is not taken for a broad field."""
 
@@ -95,19 +96,21 @@ class Rounds:
         state, has_changed = self._revise(state)
         # Cleaned snapshots and a fitted field depend on the sources, and they on them.
         is_stale = has_moved & (last.tails.are_heavy | (state.field_kind > field.NONE))
-        return state, has_changed | is_stale | (state.tails.are_heavy & ~last.tails.are_heavy)
+        is_stale |= (state.tails.are_heavy & ~last.tails.are_heavy) | ~state.has_settled
+        is_stale |= jnp.abs(jnp.log(state.tails.law.dof / last.tails.law.dof)) > _SETTLED
+        return state, (has_changed | is_stale) & (state.steps < self.max_steps) | last.is_searching
 
     def _fit(self, state: Round) -> tuple[Round, Array]:
         covariances, manifold, searching = state.covariances, self.manifold, state.is_searching
-        rough = replace(self.plan, calibrate=False, trusted=())
-        most = _SEARCH_STEPS * (searching & (state.model.count > 0))
+        rough = replace(self.plan, calibrate=False, trusted=(), fits_powers=False)
+        most = _SEARCH_STEPS * (searching & (state.model.num_sources > 0))
         search = climb(covariances, state.model, manifold, rough, _SEARCH_TOLERANCE, most)
-        most = _POLISH_STEPS * ~searching
+        most = (self.max_steps - state.steps).clip(1, _POLISH_STEPS) * ~searching
         polish = climb(covariances, search.state.model, manifold, self.plan, self.tolerance, most)
 
         (model, move), tails, snapshots = polish.state, state.tails, self.snapshots
         if snapshots is not None:
-            is_due = ~searching | tails.are_heavy | tails.is_persistent | (model.count == 0)
+            is_due = ~searching | tails.are_heavy | tails.is_persistent | (model.num_sources == 0)
             tails = when(
                 is_due, lambda x: fit_tails(x, snapshots, model, manifold, ~searching), tails
             )
@@ -128,7 +131,10 @@ class Rounds:
         errors, needs = sensors.regress_gains(residual), census.needs(residual)
         verdict = judge_fit(model, residual, errors, needs, standard)
         dispersion = jnp.where(searching, 1, verdict.dispersion)
-        free_length, dimensions = length - model.count * residual.discount, residual.dimensions
+        free_length, dimensions = (
+            length - model.num_sources * residual.discount,
+            residual.dimensions,
+        )
         wants_more = standard.surprise(found.source.ratio, free_length, dimensions) > state.bar
         probation, is_promising = judge_echoes(
             state.probation, model, residual, errors, found.echo.ratio, standard
@@ -174,6 +180,7 @@ class Rounds:
         has_changed |= (freed.is_coherent != model.is_coherent) | (
             freed.is_smeared != model.is_smeared
         )
+        has_changed |= freed.dispersion < model.dispersion / 2
         return state._replace(
             model=choose(has_changed, revised, model),
             field=residual.field,
@@ -196,13 +203,12 @@ class Rounds:
         A broad one could also hide a close pair, so it waits until point sources have failed.
         """
         model, excess = state.model, residual.excess
-        seen = model.scene.gains * model.whitening
-        isotropic = field.is_isotropic(excess, seen, self.shapes, rival, residual.length)
+        isotropic = field.is_isotropic(excess, residual.seen, self.shapes, rival, residual.length)
         overflows = wants_more & model.scene.present.all()
         broad = is_spread | overflows & field.is_broad(excess, self.shapes)
         broad &= (
             ~(state.is_searching | model.is_smeared)
-            & (model.count >= self.expected)
+            & (model.num_sources >= self.expected)
             & (self.plan.length > 1)
         )
         kind = jnp.where(broad, field.BROAD, field.ISOTROPIC * isotropic)
@@ -217,14 +223,16 @@ class Rounds:
         dispersion: Array,
     ) -> Model:
         """The model with its noise levels, and free gains and coherent sources if data ask."""
-        releases = ~model.calibrates & errors.are_significant(model.count) & (self.plan.length > 1)
+        releases = (
+            ~model.calibrates & errors.are_significant(model.num_sources) & (self.plan.length > 1)
+        )
         bar = jnp.where(releases, jnp.inf, dispersion)
         is_coherent = census.are_coherent(alike, residual.length, bar)
         model = model._replace(
             levels=model.levels * residual.levels,
             dispersion=dispersion,
             pooling=jnp.where(model.is_smeared, _ALIKE, residual.pooling),
-            is_coherent=is_coherent | (model.is_coherent & (model.count > 1)),
+            is_coherent=is_coherent | (model.is_coherent & (model.num_sources > 1)),
         )
         released = sensors.release_gains(model, errors, self.manifold, self.plan.trusted)
         return choose(releases, released, model)

@@ -10,9 +10,9 @@ from jaxdoa.core.matrices import diagonal, rescale, squared
 from jaxdoa.estimators import ramp
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.auto.residual import Residual
-from jaxdoa.estimators.auto.significance import deviations
 from jaxdoa.estimators.newton import Move
 from jaxdoa.estimators.scene import Spreads, phase_votes, prior_precisions, settle
+from jaxdoa.estimators.thresholds import deviations
 
 # About one good array in 500 passes each of these, and then loses little but time.
 _DEVIATIONS = 2.9

@@ -42,9 +42,3 @@ def set_standard(manifold: Manifold, false_alarm: Array | float) -> Standard:
     length, area = (size * step, 0) if grid.ndim == 1 else (2 * size**0.5 * step, size * step**2)
     looks = jnp.array([1, length, area]) * (2 * jnp.pi) ** -jnp.array([0.5, 1, 1.5], step.dtype)
     return Standard(looks, -jnp.log(jnp.asarray(false_alarm, step.dtype)))
-
-
-def deviations(total: Array, terms: Array | float) -> Array:
-    """A sum of so many unit exponential `terms`, as a standard normal (Wilson and Hilferty)."""
-    variance = 1 / (9 * jnp.maximum(terms, 0.5))
-    return (jnp.cbrt(9 * variance * total) - 1 + variance) * variance**-0.5

@@ -17,21 +17,15 @@ from jaxdoa.estimators.auto.field import field_shapes
 from jaxdoa.estimators.auto.model import loaded
 from jaxdoa.estimators.auto.rounds import HYSTERESIS, Round, Rounds
 from jaxdoa.estimators.auto.significance import set_standard
-from jaxdoa.estimators.auto.verdict import UNEXPLAINED
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.newton import Plan, at_rest
 from jaxdoa.estimators.scene import with_gains
+from jaxdoa.estimators.thresholds import FALSE_ALARM, UNEXPLAINED, default_slots
 from jaxdoa.estimators.uncertainty import with_calibration
 
 # With fewer, each sensor's own noise level is the model of impulses.
 _FEWEST_SNAPSHOTS_FOR_TAILS = 4
 _SPARE_ROUNDS = 8
-_DEBUG = 0
-
-
-def default_slots(num_sensors: int) -> int:
-    """How many sources are sought if the user does not say."""
-    return min(num_sensors - 1, max(3, num_sensors // 2), 8)
 
 
 def auto(
@@ -39,10 +33,11 @@ def auto(
     manifold: Manifold,
     num_sources: int | None,
     *,
-    false_alarm: float = 0.01,
+    false_alarm: float = FALSE_ALARM,
     max_sources: int = 0,
     trusted: tuple[int, ...] = (),
     tolerance: float = 0.1,
+    max_steps: int = 400,
     waveforms: bool = False,
     weights: bool = False,
 ) -> Fit:
@@ -59,7 +54,9 @@ def auto(
         raise InputError(f"max_sources must be below the {size} sensors, not {max_sources}.")
     if weights and not len(trial.snapshots):
         raise InputError("weights=True needs the snapshots themselves: call jaxdoa.estimate.")
-    slots = max(max_sources or max(default_slots(size), min(wanted + 1, size - 1)), wanted)
+    slots = max(
+        max_sources or max(default_slots(size, fewest=3), min(wanted + 1, size - 1)), wanted
+    )
     has_tails = len(trial.snapshots) > 0 and length >= _FEWEST_SNAPSHOTS_FOR_TAILS
     snapshots, plan = apart(trial.snapshots), Plan(length, True, trusted)
     raw = tails.gaussian_tails(snapshots, trial.covariance)
@@ -71,6 +68,7 @@ def auto(
         field_shapes(manifold),
         set_standard(manifold, false_alarm),
         tolerance,
+        max_steps,
         wanted,
     )
     start, most = rounds.first(fixed, slots), 2 * slots + _SPARE_ROUNDS
@@ -89,7 +87,7 @@ def auto(
             fit = fit._replace(
                 weights=tails.weigh(last.tails, snapshots, scene.response(manifold), x)
             )
-    return _strongest(fit, num_sources)._replace(steps=last.steps + _DEBUG * run.steps)
+    return _strongest(fit, num_sources)._replace(steps=last.steps)
 
 
 def _with_derivative(

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.loop import choose, when
+from jaxdoa.core.lanes import stored
+from jaxdoa.core.loop import when
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import (
     adjoint,
@@ -32,7 +33,7 @@ from jaxdoa.models import student
 # Standard errors of the kurtosis. Its law is skewed, so about one Gaussian trial in 1000 passes.
 _DEVIATIONS = 5.0
 _FIRST_DOF = 3.0
-_STEPS = 3
+_STEPS = 2
 # A burst is this many times the mean power, and gains not yet tested may leave this share of it.
 _BURST, _UNTESTED_ERRORS = 3.0, 0.2
 
@@ -84,23 +85,32 @@ def fit_tails(
 
     Unless the model `is_complete`, sources that it lacks make the sensors' samples dependent.
     """
-    (_, size, length), x = snapshots.shape, source_means(tails, model, manifold)
-    fitted = times_parts(model.scene.response(manifold), x)
+    _, size, length = snapshots.shape
+
+    def fit(_: tuple[Parts, Parts]) -> tuple[Parts, Parts]:
+        x = source_means(tails, model, manifold)
+        return x, times_parts(stored(model.scene.response(manifold)), x)
+
+    silence = jnp.zeros((2, len(model.scene.log_powers), length), snapshots.dtype)
+    x, fitted = when(model.num_sources > 0, fit, (silence, jnp.zeros_like(snapshots)))
     errors, noise = squared_parts(snapshots - fitted), tails.cleaned - fitted
     # A source that is a tone would count against itself, so the first is sought regardless.
-    is_persistent = persists(noise)
-    serial = persistence(noise, is_persistent & (is_complete | (model.count > 0)))
+    is_persistent = persists(noise, jnp.where(is_complete, size, 1))
+    serial = persistence(noise, is_persistent & (is_complete | (model.num_sources > 0)))
     kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
     excess, samples = kurtosis - 2 * length / (length + 1), jnp.where(is_complete, size, size**0.5)
     are_heavy = tails.are_heavy | (excess * (length * samples / serial) ** 0.5 > 2 * _DEVIATIONS)
 
-    def clean_again(tails: Tails) -> Tails:
+    def first_law(law: Law) -> Law:
         heard = 1 - _gaps(snapshots)
-        scales = jnp.exp((jnp.log(errors + 1e-20) * heard).sum(axis=1) / heard.sum())
-        law = choose(tails.are_heavy, tails.law, tails.law._replace(scales=scales))
-        return clean(
-            snapshots, x, law, model, manifold, jnp.where(is_complete, 0, _UNTESTED_ERRORS)
-        )
+        logs = (jnp.log(errors + 1e-20) * heard).sum(axis=1) / heard.sum()
+        return law._replace(scales=jnp.exp(logs))
+
+    def clean_again(tails: Tails) -> Tails:
+        law = when(~tails.are_heavy, first_law, tails.law)
+        slack = jnp.where(is_complete, 0, _UNTESTED_ERRORS)
+        steps = jnp.where(is_complete | ~tails.are_heavy, _STEPS, 1)
+        return clean(snapshots, x, law, model, manifold, slack, steps)
 
     one = jnp.ones_like(serial)
     tails = when(are_heavy, clean_again, tails._replace(clumping=one, inflation=one))
@@ -118,18 +128,19 @@ def clean(
     model: Model,
     manifold: Manifold,
     slack: Array | float = 0.0,
+    steps: Array | int = 1,
 ) -> Tails:
     """Fit the waveforms `x` and the noise's `law` further, and replace the impulses.
 
     In a burst of signal, wrong gains would pass for impulses. So a residual is allowed the share
     `slack` of a burst's power.
     """
-    response, gaps = model.scene.response(manifold), _gaps(snapshots)
+    response, gaps = stored(model.scene.response(manifold)), _gaps(snapshots)
     floor = 1e-4 * jnp.minimum(model.levels, law.scales.mean())
 
     def compare(x: Parts, scales: Array) -> tuple[Parts, Parts, Array]:
         fitted = times_parts(response, x)
-        power = squared_parts(fitted).mean(axis=0)
+        power = squared(response).mean(axis=0) @ squared_parts(x)
         allowed = scales[:, None] + slack * (power - _BURST * power.mean()).clip(0)
         return fitted, snapshots - fitted, squared_parts(snapshots - fitted) / allowed
 
@@ -150,7 +161,7 @@ def clean(
         return x, Law(jnp.maximum(scales * jnp.exp(log_step), floor), dof), q.leverage
 
     start = x, law._replace(scales=jnp.maximum(law.scales, floor)), floor
-    x, law, leverage = lax.fori_loop(0, _STEPS, reweigh, start)
+    x, law, leverage = lax.fori_loop(0, steps, reweigh, start)
     fitted, residual, errors = compare(x, law.scales)
     weights = student.expected_weights(law.dof, errors + gaps + leverage[:, None], 1)
     influence = weights**2 * errors
@@ -174,4 +185,6 @@ def clean(
 
 def _gaps(snapshots: Parts) -> Float[Array, " l"]:
     """1 for a snapshot of zeros, which counts as ordinary noise and not as a perfect fit."""
-    return (squared_parts(snapshots).max(axis=0) == 0).astype(snapshots.dtype)
+    return (jnp.ones(snapshots.shape[1], snapshots.dtype) @ squared_parts(snapshots) == 0).astype(
+        snapshots.dtype
+    )

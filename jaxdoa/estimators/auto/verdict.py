@@ -10,9 +10,8 @@ from jaxdoa.core.matrices import diagonal, rescale, squared
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.auto.residual import Residual
 from jaxdoa.estimators.auto.sensors import GainErrors
-from jaxdoa.estimators.auto.significance import Standard, deviations
-
-UNEXPLAINED = 5.0
+from jaxdoa.estimators.auto.significance import Standard
+from jaxdoa.estimators.thresholds import UNEXPLAINED, deviations
 
 
 class Verdict(NamedTuple):
@@ -30,7 +29,7 @@ def judge_fit(
     model: Model, residual: Residual, errors: GainErrors, needs: Array, standard: Standard
 ) -> Verdict:
     """Adds up the squares of all that the model leaves of the covariance, in standard errors."""
-    count, length, dimensions = model.count, residual.length, residual.dimensions
+    count, length, dimensions = model.num_sources, residual.length, residual.dimensions
     untied = (1 - count / length).clip(0)
     between = residual.data.r_r - residual.following - untied * residual.noise.r_r
     between = squared(rescale(between, residual.levels**-0.5)).sum(axis=1).sum() / 2
