@@ -26,6 +26,6 @@ def simulate_trial(
         f"--start-time {trial.START_TIME:%Y-%m-%dT%H:%M:%SZ} --gps {gps} "
         f"--position {trial.ORIGIN[0]:g} {trial.ORIGIN[1]:g} --heading {trial.HEADING:g}"
     )
-    typer.echo(f"Simulated {duration:g} s. To calibrate on the GPS track, and then to track:\n")
+    typer.echo(f"Simulated {duration:g} s. With the extra `geo`, calibrate and then track:\n")
     typer.echo(f"jaxdoa calibrate {shared} --duration 100 --output {calibration}\n")
     typer.echo(f"jaxdoa track {shared} --calibration {calibration}")

@@ -101,6 +101,12 @@ class Plane(Chart):
         return angles_of((self.frame[:, :, None] * vectors[:, None]).sum(axis=0))
 
     def in_sight(self, directions: Directions) -> Directions:
+        """A fit may settle on a grating lobe beyond the horizon, whose source is within it."""
+        if self.symmetry is not None:
+            lobes = directions[:, None] + (self.frame[:2] @ self.symmetry.shifts.T)[..., None]
+            lobes = jnp.concatenate([directions[:, None], lobes], axis=1)
+            nearest = jnp.argmin(jnp.maximum((lobes**2).sum(axis=0), 1), axis=0)
+            directions = (lobes * (jnp.arange(lobes.shape[1])[:, None] == nearest)).sum(axis=1)
         return directions * jax.lax.rsqrt(jnp.maximum((directions**2).sum(axis=0), 1))
 
 

@@ -37,7 +37,11 @@ def located_figure(located: Located, method: str, title: str) -> Figure:
         (noise, decibels(found.noise), "Noise in the band (dB)"),
     ):
         draw_by_channel(axes, located.channels, values, quantity, located.sensor_flags)
-    figure.suptitle(f"{title}, at {located.frequency:.7g} Hz", parse_math=False)
+        middle, half = np.mean(axes.get_ylim()), np.ptp(axes.get_ylim()) / 2
+        # Differences far below a decibel or a degree should not fill the panel.
+        axes.set_ylim(middle - max(half, 1), middle + max(half, 1))
+    outcome = "" if len(located.angles) else ": no source was found"
+    figure.suptitle(f"{title}, at {located.frequency:.7g} Hz{outcome}", parse_math=False)
     return figure
 
 

@@ -15,6 +15,7 @@ _DOMINANCE = 1.25
 _SIGNIFICANCE = 6
 # Bins this far below the strongest may hold only its leakage.
 _FLOOR = 1e-6
+_LEAKING_BINS = 24
 
 
 def neighbour_pairs(positions: Float[np.ndarray, "n d"]) -> Int[np.ndarray, "p 2"]:
@@ -57,6 +58,7 @@ def _pair_signs(
     pairs: np.ndarray, cross: np.ndarray, power: np.ndarray, num_frames: int
 ) -> np.ndarray:
     floored = power + _FLOOR * power.max(axis=1, keepdims=True) + np.finfo(float).tiny
+    floored += _leakage(power)
     coherence = cross / np.sqrt(floored)[pairs].prod(axis=1)
     size = 2 * _OVERSAMPLING * power.shape[1]
     correlation = np.fft.irfft(coherence, size) * size / 2
@@ -66,6 +68,15 @@ def _pair_signs(
         _DOMINANCE * np.minimum(high, low), _SIGNIFICANCE * chance
     )
     return np.sign(high - low) * is_clear
+
+
+def _leakage(power: np.ndarray) -> np.ndarray:
+    """Ten times what a Hann window may spill into each bin. That has another frequency's phases."""
+    from scipy.ndimage import convolve1d
+
+    gaps = np.arange(2, _LEAKING_BINS)
+    skirt = 10 / (np.pi * gaps * (gaps**2 - 1)) ** 2
+    return convolve1d(power, np.concatenate([skirt[::-1], np.zeros(3), skirt]), mode="constant")
 
 
 def _grow_group(agreement: np.ndarray, seed: int) -> np.ndarray:

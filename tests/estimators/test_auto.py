@@ -23,7 +23,7 @@ def noise(seed):
     return white(np.random.default_rng(seed), TRIALS, len(LINE), LENGTH)
 
 
-def impulsive(seed, shape=(TRIALS, len(LINE), LENGTH)):
+def impulsive(seed, shape=(TRIALS, 10, LENGTH)):
     return noise(seed) * np.where(np.random.default_rng(seed + 1).random(shape) < 0.1, 10, 1)
 
 
@@ -82,6 +82,16 @@ def test_a_source_is_found_in_each_noise(kind):
     found = auto(signal + NOISES[kind]())
     assert (misses(found, [105.0])[0] < 1).mean() > 0.98
     assert (found.valid.sum(axis=1) == 1).mean() > 0.9
+
+
+def test_oversampled_noise_counts_as_fewer_snapshots():
+    def oversampled(data):
+        return np.fft.ifft(np.fft.fft(data) * (np.abs(np.fft.fftfreq(LENGTH)) < 1 / 8))
+
+    assert auto(oversampled(noise(26))).valid.any(axis=1).mean() < 0.08
+    found = auto(oversampled(noise(26) + draw(27, PAIR, powers=3, **SIZES)[0]))
+    assert is_right(found, PAIR, 1.2)
+    assert covers(misses(found, PAIR)[1])
 
 
 def test_the_false_alarm_rate_is_the_one_asked_for():
@@ -157,6 +167,25 @@ def test_hard_scenes(angles, powers, has_errors, degrees):
 def test_clicks_are_located_among_impulses():
     signal, *_ = draw(19, [60.0], powers=1e4, **SIZES)
     assert is_right(auto(signal * (np.arange(LENGTH) % 40 == 7) + impulsive(20)), [60.0], 0.3)
+
+
+def test_wrong_gains_in_bursts_of_signal_are_not_taken_for_impulses():
+    signal, own, _ = draw(28, [60.0], snr=30, **SIZES)
+    gains = np.exp(0.5j * np.isin(LINE, [3, 4, 5, 6]))[:, None]
+    found = auto(gains * (3 * signal * (np.arange(LENGTH) % 10 == 0) + own))
+    assert np.median(np.abs(found.angles[:, 0] - 60)) < 0.1
+
+
+def test_a_very_loud_source_with_some_spread_does_not_break_the_arithmetic():
+    found = auto(snapshots(29, np.linspace(57, 63, 7), snr=50, **SIZES))
+    assert (found.status < Status.FAILED).all()
+    assert (np.abs(found.angles[:, 0] - 60) < 4).all()
+
+
+def test_two_sources_on_three_sensors():
+    data = snapshots(30, [52.0, 112.0], positions=LINE[:3], snr=10, length=200, trials=(11,))
+    found = estimate(data, SensorArray(LINE[:3], WAVELENGTH))
+    np.testing.assert_allclose(np.sort(found.angles), np.tile([52, 112], (11, 1)), atol=1.5)
 
 
 def test_more_sources_than_slots_is_said():

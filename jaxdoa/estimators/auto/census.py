@@ -19,10 +19,13 @@ _LEAST_LEFT = 0.03
 _COMFORTABLE = 0.1
 # A fitted field is not believed to cancel more of the sensors' own noise than this.
 _QUIETEST = 0.3
+# Without the short baselines, a beam has sidelobes that let in this share of a broad field.
 _LEAK = 0.25
+# A source with less than this share of what wrong gains leave must wait until they are fitted.
 _DROWNED = 0.15
 # Sources that stand for a field: the beamwidths between them, and the last one's ratio.
 _CROWDED, _FADING = 1.5, 3.0
+# Beamwidths between two coherent sources that have run together.
 _COLLAPSED = 0.05
 _COHERENCE_EVIDENCE = 9.0
 # Wrong gains can make independent sources look this alike.
@@ -61,7 +64,6 @@ def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array
     rounding = 4 * jnp.finfo(left.dtype).eps * total * diagonal(residual.data.x_x)
     rounding = (rounding * squared(q.response).sum(axis=0)).sum()
     strongest = jnp.where(model.num_sources > 0, model.scene.log_powers.max(), jnp.inf)
-
     points = jnp.arange(len(left))
 
     def best(power: Array, expected: Array, scale: Array) -> Candidate:
@@ -73,14 +75,11 @@ def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array
         return Candidate(picked(manifold.grid, chosen), log_power, 1 + gain.max(), excess / room)
 
     fair = left * (diagonal(residual.following).sum() + 1e-20) / residual.dimensions
-    # Without the short baselines, a beam has sidelobes through which a broad field's noise leaks.
     leak = is_broad * _LEAK * (noise**2).mean()
-    return Survey(
-        best(free, noise, jnp.sqrt(jnp.maximum(noise, _QUIETEST * white) ** 2 + leak)),
-        best(following, fair, fair),
-        jnp.maximum(free - noise, 0.5 * white * residual.length**-0.5)
-        / (left + _COMFORTABLE * total) ** 2,
-    )
+    scale = jnp.sqrt(jnp.maximum(noise, _QUIETEST * white) ** 2 + leak)
+    excess = jnp.maximum(free - noise, 0.5 * white * residual.length**-0.5)
+    spectrum = excess / (left + _COMFORTABLE * total) ** 2
+    return Survey(best(free, noise, scale), best(following, fair, fair), spectrum)
 
 
 def is_drowned(candidate: Candidate, residual: Residual, model: Model) -> Array:

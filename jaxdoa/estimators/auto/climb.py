@@ -18,6 +18,7 @@ from jaxdoa.estimators.scoring import gradient, information, moments
 
 # Of the power in a source's beam, at least this share is taken to be the source's.
 _LEAST_SIGNAL = 0.05
+# A step is taken back if the residual grows this many times. Less may be the prior's doing.
 _WORSE = 1.5
 
 
@@ -50,9 +51,8 @@ def climb(
         misfit = (residual / model.levels).sum()
         is_sound = (misfit < _WORSE * least) & jnp.isfinite(change)
         halfway = jax.tree.map(lambda a, b: (a + b) / 2, sound.model.scene, ahead.model.scene)
-        back = Climber(
-            sound.model._replace(scene=halfway), sound.move._replace(rate=ahead.move.rate / 2)
-        )
+        slower = sound.move._replace(rate=ahead.move.rate / 2)
+        back = Climber(sound.model._replace(scene=halfway), slower)
         onward = _Guarded(following, Climber(ahead.model, following.move), misfit)
         retreat = _Guarded(back, sound, least)
         return choose(is_sound, onward, retreat), jnp.where(is_sound, change, jnp.inf)
@@ -96,6 +96,7 @@ def step(
     move = move._replace(scene=scene)
     move = newton_step(move, slope, fisher, manifold, plan, ~is_fitted, learnt)
 
+    # Free waveforms have their powers measured, not stepped toward.
     measured = jnp.where(is_free & scene.present, jnp.log(FREE_WAVEFORMS * beams * signal), 0)
     scene = move.scene._replace(log_powers=move.scene.log_powers + measured)
     move = move._replace(scene=scene, variances=move.variances / jnp.where(is_free, signal, 1))
@@ -109,8 +110,5 @@ def step(
     levels = jnp.maximum(levels, covariances.floor)
     spreads = choose(is_fitted, learn_spreads(move, model.spreads), model.spreads)
     change = move.decrement + (jnp.log(levels / model.levels) ** 2).mean()
-    return (
-        Climber(model._replace(scene=scene, levels=levels, spreads=spreads), move),
-        change,
-        residual,
-    )
+    model = model._replace(scene=scene, levels=levels, spreads=spreads)
+    return Climber(model, move), change, residual

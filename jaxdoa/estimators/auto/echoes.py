@@ -53,7 +53,7 @@ def judge_echoes(
     evenness = 2 * jnp.sqrt(in_size * (1 - in_size).clip(0) + 1e-4)
     evenness = jnp.where(residual.can_be_split, evenness, 1)
     mismatch = jnp.log(tied * evenness * geometric_mean(model.levels) + 1e-30)
-    cost = standard.threshold + log_looks + _MARGIN
+    cost = standard.threshold + model.scene.directions.ndim * log_looks + _MARGIN
     credit = probation.credit + freedom.clip(0) * (probation.mismatch - mismatch) - cost
     credit = jnp.where(probation.is_open, credit, 0).clip(max=0)
 

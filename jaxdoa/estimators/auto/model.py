@@ -16,7 +16,6 @@ from jaxdoa.estimators.scoring import Posterior, posterior
 
 # Sources this much louder in the prior have free waveforms: their posterior is least squares.
 FREE_WAVEFORMS = 1e3
-_LOUD = 3.0
 _HARMLESS_CONDITION = 20.0
 
 
@@ -106,5 +105,9 @@ def evened(levels: Array) -> Array:
 
     A low level may be a dead channel or the null of a standing wave, and neither should rule.
     """
-    typical = picked(levels, ranks(levels) == len(levels) // 2)
-    return jnp.maximum(levels, _LOUD * typical)
+    return jnp.maximum(levels, loud_level(levels))
+
+
+def loud_level(levels: Array) -> Array:
+    """Three times the median."""
+    return 3 * picked(levels, ranks(levels) == len(levels) // 2)

@@ -15,7 +15,7 @@ from jaxdoa.core.loop import when
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
 from jaxdoa.estimators.auto.field import NONE, Shapes, fit_field
-from jaxdoa.estimators.auto.model import Covariances, Model, evened
+from jaxdoa.estimators.auto.model import Covariances, Model, evened, loud_level
 from jaxdoa.estimators.noise import learn_pooling, pool_levels
 from jaxdoa.estimators.scoring import Moments, Posterior, moments
 
@@ -99,11 +99,14 @@ def split_residual(
 
     field, own = when(field_kind > NONE, with_field, (jnp.zeros_like(free), powers))
     own, freedom = model.levels * level_of(own), length * diagonal(outside) ** 2
+    if len(own) <= 5:
+        # In so few dimensions one noisy sensor could stand for a source, which is the likelier.
+        own = jnp.where(len(own) - count == 2, jnp.minimum(own, loud_level(own)), own)
     pooling = learn_pooling(own, freedom)
     levels = pool_levels(model.levels, own * freedom, freedom, pooling)
     levels = (jnp.maximum(levels, covariances.floor) + covariances.rounding(q)) / model.levels
     noise = moments(q, add_diagonal(field, levels))
-    parts = (
+    return Residual(
         q,
         seen,
         data,
@@ -112,9 +115,11 @@ def split_residual(
         discount,
         levels,
         pooling,
-        rescale(field, 1 / whitening),
+        field=rescale(field, 1 / whitening),
+        length=length,
+        dimensions=len(levels) - count,
+        can_be_split=can_be_split,
     )
-    return Residual(*parts, length, len(levels) - count, can_be_split)
 
 
 def _off_diagonal(matrix: Array) -> Array:

@@ -20,6 +20,11 @@ class Standard(NamedTuple):
     threshold: Array
     """-log of the false-alarm rate."""
 
+    @property
+    def least_to_stay(self) -> Array:
+        """A source that is there needs less surprise than a new one, or it might come and go."""
+        return self.threshold - 1
+
     def surprise(self, ratio: Array, length: Array | float, dimensions: Array) -> Array:
         """-log of the chance that noise puts `ratio` times its share of power in some direction.
 

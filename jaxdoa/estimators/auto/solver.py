@@ -1,24 +1,26 @@
 """`auto` for one trial: its options, and what it reports."""
 
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.loop import choose, fixed_point, iterate
+from jaxdoa.core.loop import choose, iterate
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import apart, squared, together
+from jaxdoa.core.matrices import apart, diagonal, squared, together
 from jaxdoa.core.peaks import line_spectrum, ranks
 from jaxdoa.core.result import Status
-from jaxdoa.estimators.auto import climb, tails
+from jaxdoa.estimators.auto import tails
+from jaxdoa.estimators.auto.derivative import with_derivative
 from jaxdoa.estimators.auto.field import field_shapes
-from jaxdoa.estimators.auto.model import loaded
-from jaxdoa.estimators.auto.rounds import HYSTERESIS, Round, Rounds
+from jaxdoa.estimators.auto.model import Model
+from jaxdoa.estimators.auto.rounds import advance
 from jaxdoa.estimators.auto.significance import set_standard
+from jaxdoa.estimators.auto.state import Round, Setting, first_round
 from jaxdoa.estimators.contract import Fit, Trial
-from jaxdoa.estimators.newton import Plan, at_rest
+from jaxdoa.estimators.newton import Plan
 from jaxdoa.estimators.scene import with_gains
 from jaxdoa.estimators.thresholds import FALSE_ALARM, UNEXPLAINED, default_slots
 from jaxdoa.estimators.uncertainty import with_calibration
@@ -54,14 +56,13 @@ def auto(
         raise InputError(f"max_sources must be below the {size} sensors, not {max_sources}.")
     if weights and not len(trial.snapshots):
         raise InputError("weights=True needs the snapshots themselves: call jaxdoa.estimate.")
-    slots = max(
-        max_sources or max(default_slots(size, fewest=3), min(wanted + 1, size - 1)), wanted
-    )
+    usual = max(default_slots(size, fewest=3), min(wanted + 1, size - 1))
+    slots = max(max_sources or usual, wanted)
     has_tails = len(trial.snapshots) > 0 and length >= _FEWEST_SNAPSHOTS_FOR_TAILS
     snapshots, plan = apart(trial.snapshots), Plan(length, True, trusted)
     raw = tails.gaussian_tails(snapshots, trial.covariance)
     fixed = lax.stop_gradient(raw)
-    rounds = Rounds(
+    setting = Setting(
         fixed.cleaned if has_tails else None,
         manifold,
         plan,
@@ -71,57 +72,38 @@ def auto(
         max_steps,
         wanted,
     )
-    start, most = rounds.first(fixed, slots), 2 * slots + _SPARE_ROUNDS
-    run = iterate(rounds.advance, start, tolerance=0, max_steps=most)
-    model, scene = run.state.model, run.state.model.scene
-    # Large phase errors can lead the search to a sidelobe, which leaves a steep ramp in the gains.
-    levelled = with_gains(scene, scene.gains, manifold, trusted, spreads=model.spreads)
-    model = model._replace(scene=choose(model.calibrates, levelled, scene))
-    last = _with_derivative(run.state._replace(model=model), raw, manifold, plan, has_tails)
-    fit = _as_fit(last, rounds, num_sources)
+    start, most = first_round(setting, fixed, slots), 2 * slots + _SPARE_ROUNDS
+    last = iterate(partial(advance, setting), start, tolerance=0, max_steps=most).state
+    last = last._replace(model=_with_likeliest_ramp(last.model, setting))
+    last = with_derivative(last, raw, setting)
+
+    fit, scene = _as_fit(last, setting, num_sources), last.model.scene
     if waveforms or weights:
-        x, scene = tails.source_means(last.tails, last.model, manifold), last.model.scene
-        if waveforms:
-            fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * together(x))
-        if weights:
-            fit = fit._replace(
-                weights=tails.weigh(last.tails, snapshots, scene.response(manifold), x)
-            )
-    return _strongest(fit, num_sources)._replace(steps=last.steps)
+        x = tails.source_means(last.tails, last.model, manifold)
+    if waveforms:
+        fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * together(x))
+    if weights:
+        fit = fit._replace(weights=tails.weigh(last.tails, snapshots, scene.response(manifold), x))
+    return _strongest(fit, num_sources)
 
 
-def _with_derivative(
-    last: Round, raw: tails.Tails, manifold: Manifold, plan: Plan, has_tails: bool
-) -> Round:
-    """The same fit, which now follows the `raw` data under `grad` as the optimum does."""
-
-    def moving(state: Round) -> Any:
-        model, cleaning = state.model, state.tails
-        return model.scene, model.levels, model.spreads, cleaning.cleaned, cleaning.law
-
-    def plain_step(parts: Any, given: tuple[Round, tails.Tails, Manifold]) -> Any:
-        (scene, levels, spreads, cleaned, law), (state, data, manifold) = parts, given
-        model = state.model._replace(scene=scene, levels=levels, spreads=spreads)
-        if has_tails:
-            x = tails.source_means(state.tails._replace(cleaned=cleaned), model, manifold)
-            data = choose(
-                state.tails.are_heavy, tails.clean(data.cleaned, x, law, model, manifold), data
-            )
-        start = climb.Climber(model, at_rest(scene, plan)._replace(shares=state.move.shares))
-        (model, _), *_ = climb.step(loaded(data.covariance, state.field), manifold, plan, start)
-        return moving(state._replace(model=model, tails=data))
-
-    scene, levels, *_ = fixed_point(plain_step, moving(last), (last, raw, manifold))
-    return last._replace(model=last.model._replace(scene=scene, levels=levels))
+def _with_likeliest_ramp(model: Model, setting: Setting) -> Model:
+    """Large phase errors can lead the search to a sidelobe, which leaves a steep ramp."""
+    scene, trusted = model.scene, setting.plan.trusted
+    levelled = with_gains(scene, scene.gains, setting.manifold, trusted, spreads=model.spreads)
+    return model._replace(scene=choose(model.calibrates, levelled, scene))
 
 
-def _as_fit(last: Round, rounds: Rounds, num_sources: int | None) -> Fit:
-    model, verdict, manifold = last.model, last.verdict, rounds.manifold
+def _as_fit(last: Round, setting: Setting, num_sources: int | None) -> Fit:
+    model, verdict, manifold = last.model, last.verdict, setting.manifold
     scene, powers = model.scene, jnp.exp(model.scene.log_powers)
-    valid = scene.present & (verdict.surprises > rounds.standard.threshold - HYSTERESIS)
+    valid = scene.present & (verdict.surprises > setting.standard.least_to_stay)
     valid &= manifold.in_sector(scene.directions)
     unmodelled = last.wants_more | (verdict.misfit > UNEXPLAINED)
     unmodelled |= valid.sum() > (num_sources or len(valid))
+    # Sources far louder than all that was heard cancel each other, and may stand for wrong gains.
+    heard = diagonal(last.tails.covariance).sum()
+    unmodelled |= model.calibrates & (powers.sum() * squared(scene.gains).sum() > 3 * heard)
     status = jnp.where(last.has_settled, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
     fit = Fit(
         # A vacant slot may lie at endfire, where an angle's derivative is infinite.
@@ -131,6 +113,7 @@ def _as_fit(last: Round, rounds: Rounds, num_sources: int | None) -> Fit:
         model.levels,
         jnp.maximum(line_spectrum(scene.directions, powers, manifold), last.spectrum),
         valid,
+        steps=last.steps,
         status=jnp.where(jnp.isfinite(verdict.misfit), status, int(Status.FAILED)),
         dof=jnp.where(last.tails.are_heavy, last.tails.law.dof, jnp.inf),
         gain_spread=model.spreads.amplitude * model.calibrates,
@@ -142,7 +125,7 @@ def _as_fit(last: Round, rounds: Rounds, num_sources: int | None) -> Fit:
     )
     spreads = jax.tree.map(lambda x: jnp.where(model.calibrates, x, 1e-6), model.spreads)
     move = last.move._replace(scene=scene)
-    return with_calibration(fit, move, manifold, rounds.plan.trusted, spreads)
+    return with_calibration(fit, move, manifold, setting.plan.trusted, spreads)
 
 
 def _strongest(fit: Fit, count: int | None) -> Fit:

@@ -1,0 +1,75 @@
+"""What `auto` is given, and what it carries from round to round."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxdoa.core.manifold import Manifold
+from jaxdoa.estimators.auto import field
+from jaxdoa.estimators.auto.echoes import Probation
+from jaxdoa.estimators.auto.model import Covariances, Model, first_model, loaded
+from jaxdoa.estimators.auto.significance import Standard
+from jaxdoa.estimators.auto.tails import Tails
+from jaxdoa.estimators.auto.verdict import Verdict
+from jaxdoa.estimators.newton import Move, Plan, at_rest
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that stays the same."""
+
+    snapshots: Array | None
+    """None if impulses are not to be looked for."""
+    manifold: Manifold
+    plan: Plan
+    shapes: field.Shapes
+    standard: Standard
+    tolerance: float | Array
+    max_steps: int
+    expected: int
+    """Until it has this many sources, a cluster of them is not taken for a broad field."""
+
+
+class Round(NamedTuple):
+    model: Model
+    tails: Tails
+    field: Array
+    field_kind: Array
+    is_searching: Array
+    probation: Probation
+    bar: Array
+    """The surprise that a new source must reach. It rises with each that is lost again."""
+    steps: Array
+    move: Move
+    """The last step of the polish."""
+    has_settled: Array
+    verdict: Verdict
+    wants_more: Array
+    spectrum: Array
+
+    @property
+    def covariances(self) -> Covariances:
+        return loaded(self.tails.covariance, self.field)
+
+
+def first_round(setting: Setting, tails: Tails, slots: int) -> Round:
+    nothing = jnp.zeros_like(tails.covariance)
+    model = first_model(loaded(tails.covariance, nothing), setting.manifold, slots)
+    no, one, each = jnp.bool_(False), model.pooling, jnp.ones_like(model.scene.log_powers)
+    return Round(
+        model,
+        tails,
+        field=nothing,
+        field_kind=jnp.int32(field.NONE),
+        is_searching=~no,
+        probation=Probation(no, 0 * one, one, model),
+        bar=setting.standard.threshold,
+        steps=jnp.int32(0),
+        move=at_rest(model.scene, setting.plan),
+        has_settled=no,
+        verdict=Verdict(one, one, each, each),
+        wants_more=no,
+        spectrum=jnp.zeros(setting.manifold.num_points, one.dtype),
+    )
