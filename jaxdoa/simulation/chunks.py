@@ -24,7 +24,8 @@ from jaxdoa.simulation.settings import errors_about
 from jaxdoa.simulation.tally import Tally, tally
 from jaxdoa.simulation.trials import Plan, Trials, Truth, draw_chunk, make_plan
 
-_CPU_CHUNK_SAMPLES = 2**20
+# Between chunks all cores but one wait, so a chunk is as long as memory comfortably allows.
+_CPU_CHUNK_SAMPLES = 2**22
 # However few its samples, a trial has spectra, sums and scores.
 _LEAST_TRIAL_SAMPLES = 512
 

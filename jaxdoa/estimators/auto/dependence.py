@@ -15,6 +15,8 @@ from jaxdoa.core.matrices import squared, together
 _SURPRISE = 7.0
 _PROBED_SNAPSHOTS = 128
 
+Parts = Float[Array, "2 rows l"]
+
 
 def clumping(powers: Float[Array, "n l"]) -> Array:
     """The mean product of two sensors' powers, over what it would be if they were independent."""
@@ -23,15 +25,18 @@ def clumping(powers: Float[Array, "n l"]) -> Array:
     return (products.mean() / (size * (size - 1))).clip(1)
 
 
-def persists(noise: Float[Array, "2 n l"], independent: Array) -> Array:
-    """Whether each snapshot resembles the last, if so many of the sensors are `independent`."""
-    first = together(noise[..., :_PROBED_SNAPSHOTS])
+def persists(snapshots: Parts, fitted: Parts, independent: Array) -> Array:
+    """Whether each residual resembles the last, if so many of the sensors are `independent`."""
+    first = together(snapshots[..., :_PROBED_SNAPSHOTS] - fitted[..., :_PROBED_SNAPSHOTS])
     lagged = (first[:, 1:] * first[:, :-1].conj()).sum(axis=1)
     alike = squared((lagged / (squared(first).sum(axis=1) + 1e-20)).mean())
     return alike * independent * first.shape[1] > _SURPRISE
 
 
-def persistence(noise: Float[Array, "2 n l"], is_due: Array) -> Array:
-    """The `clumping` of the noise's spectra if it `is_due`, and else 1."""
-    one = jnp.ones((), noise.dtype)
-    return when(is_due, lambda _: clumping(squared(jnp.fft.fft(together(noise)))), one)
+def persistence(snapshots: Parts, fitted: Parts, is_due: Array) -> Array:
+    """The `clumping` of the residual's spectra if it `is_due`, and else 1."""
+
+    def measure(_: Array) -> Array:
+        return clumping(squared(jnp.fft.fft(together(snapshots - fitted))))
+
+    return when(is_due, measure, jnp.ones((), fitted.dtype))

@@ -23,7 +23,7 @@ from jaxdoa.core.matrices import (
     times_parts,
     together,
 )
-from jaxdoa.estimators.auto.dependence import clumping, persistence, persists
+from jaxdoa.estimators.auto.dependence import Parts, clumping, persistence, persists
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.clicks import REJECTED_WEIGHT, are_clicks
 from jaxdoa.estimators.impulsive import StudentNoise, mean_of, step_noise
@@ -36,8 +36,6 @@ _FIRST_DOF = 3.0
 _STEPS = 2
 # A burst is this many times the mean power, and gains not yet tested may leave this share of it.
 _BURST, _UNTESTED_ERRORS = 3.0, 0.2
-
-Parts = Float[Array, "2 rows l"]
 
 
 class Law(NamedTuple):
@@ -93,17 +91,22 @@ def fit_tails(
 
     silence = jnp.zeros((2, len(model.scene.log_powers), length), snapshots.dtype)
     x, fitted = when(model.num_sources > 0, fit, (silence, jnp.zeros_like(snapshots)))
-    errors, noise = squared_parts(snapshots - fitted), tails.cleaned - fitted
     # A source that is a tone would count against itself, so the first is sought regardless.
-    is_persistent = persists(noise, jnp.where(is_complete, size, 1))
-    serial = persistence(noise, is_persistent & (is_complete | (model.num_sources > 0)))
-    kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
-    excess, samples = kurtosis - 2 * length / (length + 1), jnp.where(is_complete, size, size**0.5)
-    are_heavy = tails.are_heavy | (excess * (length * samples / serial) ** 0.5 > 2 * _DEVIATIONS)
+    is_persistent = persists(tails.cleaned, fitted, jnp.where(is_complete, size, 1))
+    is_due = is_persistent & (is_complete | (model.num_sources > 0))
+    serial = persistence(tails.cleaned, fitted, is_due)
+    samples = length / serial * jnp.where(is_complete, size, size**0.5)
+
+    def test(_: Array) -> Array:
+        errors = squared_parts(snapshots - fitted)
+        kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
+        return (kurtosis - 2 * length / (length + 1)) * samples**0.5 > 2 * _DEVIATIONS
+
+    are_heavy = when(~tails.are_heavy, test, tails.are_heavy)
 
     def first_law(law: Law) -> Law:
         heard = 1 - _gaps(snapshots)
-        logs = (jnp.log(errors + 1e-20) * heard).sum(axis=1) / heard.sum()
+        logs = jnp.log(squared_parts(snapshots - fitted) + 1e-20) @ heard / heard.sum()
         return law._replace(scales=jnp.exp(logs))
 
     def clean_again(tails: Tails) -> Tails:
