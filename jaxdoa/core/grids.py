@@ -52,11 +52,6 @@ class Prepared(NamedTuple):
     elevations: jax.Array | None
 
 
-def build_manifold(array: SensorArray, search: Search, dtype: Any) -> Manifold:
-    """The manifold, on the device."""
-    return prepare_search(array, search, dtype).manifold
-
-
 @lru_cache(maxsize=16)
 def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
     """Kept for the next call, which with one small trial costs less than this does."""

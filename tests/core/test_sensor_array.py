@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from jaxdoa import InputError, SensorArray
 from jaxdoa.core import peaks
-from jaxdoa.core.grids import Search, build_manifold
+from jaxdoa.core.grids import Search, prepare_search
 
 LINE = np.arange(6) / 2
 
 
 def manifold_of(positions, grid=8):
-    return build_manifold(SensorArray(positions), Search(grid), np.dtype("complex64"))
+    return prepare_search(SensorArray(positions), Search(grid), np.dtype("complex64")).manifold
 
 
 def test_the_sensor_nearer_the_source_leads():

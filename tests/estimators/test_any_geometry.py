@@ -9,7 +9,7 @@ from delayed_waves import white
 
 import jaxdoa
 from jaxdoa import InputError, SensorArray, Status, estimate, estimate_from_covariance
-from jaxdoa.core.grids import Search, build_manifold
+from jaxdoa.core.grids import Search, prepare_search
 
 RING = SensorArray.ring(12, 1.0)
 GRID = SensorArray.rectangle(5, 4)
@@ -106,7 +106,9 @@ def test_lofar():
 
 
 def test_a_grating_lobe_beyond_the_horizon_is_brought_back_to_its_source():
-    plane = build_manifold(SensorArray.rectangle(4, 4), Search(elevation=True), np.complex64)
+    plane = prepare_search(
+        SensorArray.rectangle(4, 4), Search(elevation=True), np.complex64
+    ).manifold
     inside = plane.frame[:2] @ np.array([[0.93, 0.1], [0.25, -0.2], [0, 0]])
     beyond = inside - plane.frame[:2] @ np.array([[2, 0], [0, 0], [0, 0]])
     np.testing.assert_allclose(plane.in_sight(beyond), inside, atol=1e-4)

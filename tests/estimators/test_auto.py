@@ -3,11 +3,13 @@
 import jax
 import numpy as np
 import pytest
+import soundfile
 from delayed_waves import WAVELENGTH, draw, heard, snapshots, white
 from scipy.special import j0
 
 from jaxdoa import Fault, InputError, SensorArray, Status, estimate
 from jaxdoa.estimators.isotropic import _bessel_j0
+from tests.recordings.waves import real_data
 
 LINE, TRIALS, LENGTH = np.arange(10.0), 256, 100
 ARRAY, PAIR = SensorArray(LINE, WAVELENGTH), [110.0, 120.0]
@@ -219,3 +221,12 @@ def test_impossible_options_are_named(options):
 def test_the_cylindrical_field_is_a_bessel_function():
     x = np.linspace(0, 40, 400, dtype=np.float32)
     np.testing.assert_allclose(_bessel_j0(x, jax.numpy), j0(x), atol=1e-3)
+
+
+def test_a_recorded_building_site_is_seldom_a_source():
+    """Each sensor hears another stretch of it, in one of many narrow bands."""
+    samples = soundfile.read(real_data("impulsive-noise/outdoor_noise_m6.wav"))[0][:, 0]
+    bins = np.fft.rfft(samples[: 2000 * 120].reshape(2000, 120) * np.hanning(120)).T[3:35]
+    cuts = bins.reshape(32, 10, 2, LENGTH).swapaxes(1, 2).reshape(64, 10, LENGTH)
+    found = auto(np.tile(cuts / np.abs(cuts).mean(), (TRIALS // 64, 1, 1)))
+    assert found.valid.any(axis=1).mean() < 0.1

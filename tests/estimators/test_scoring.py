@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxdoa import SensorArray
-from jaxdoa.core.grids import Search, build_manifold
+from jaxdoa.core.grids import Search, prepare_search
 from jaxdoa.estimators import scoring
 from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
 from jaxdoa.estimators.scene import Scene
@@ -56,7 +56,7 @@ def test_likelihood_gradient_and_information(seed):
     parameters, noise = rng.uniform(-1, 1, 2 * count + 2 * SIZE), 10 ** rng.uniform(-2, 1, SIZE)
     y = rng.normal(size=(SIZE, 10)) + 1j * rng.normal(size=(SIZE, 10))
     with jax.enable_x64(True):
-        manifold = build_manifold(SensorArray(OFFSETS), Search(8), np.dtype("complex128"))
+        manifold = prepare_search(SensorArray(OFFSETS), Search(8), np.dtype("complex128")).manifold
         pairs = ours_and_autodiff(count, manifold, parameters, noise, y @ y.conj().T / 10)
         for name, (ours, expected) in pairs.items():
             np.testing.assert_allclose(ours, expected, rtol=1e-6, atol=1e-7, err_msg=name)
