@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxdoa.core.loop import fixed_point, iterate
+from jaxdoa.core.lanes import vmap_last
+from jaxdoa.core.loop import fixed_point, iterate, when
 
 
 def halve(x):
@@ -49,3 +50,10 @@ def test_fixed_point_has_the_implicit_derivative(differentiate):
         return fixed_point(lambda x, a: x - 0.2 * (x * x - a), settled, a)
 
     assert differentiate(root)(4.0) == pytest.approx(0.25, rel=1e-4)
+
+
+@pytest.mark.parametrize("mapped", [jax.vmap, vmap_last])
+@pytest.mark.parametrize("values", [[1.0, -2.0, 3.0], [-1.0, -2.0, -3.0]], ids=["some", "none"])
+def test_when_changes_only_the_trials_that_need_it(mapped, values):
+    doubled = mapped(lambda x: when(x > 0, lambda y: y + x, x))(np.float32(values))
+    np.testing.assert_array_equal(doubled, [2 * x if x > 0 else x for x in values])

@@ -230,3 +230,11 @@ def test_a_recorded_building_site_is_seldom_a_source():
     cuts = bins.reshape(32, 10, 2, LENGTH).swapaxes(1, 2).reshape(64, 10, LENGTH)
     found = auto(np.tile(cuts / np.abs(cuts).mean(), (TRIALS // 64, 1, 1)))
     assert found.valid.any(axis=1).mean() < 0.1
+
+
+def test_a_right_model_fits_with_far_more_sensors_than_snapshots():
+    line = np.arange(256.0)
+    gains = np.exp(0.2j * np.random.default_rng(31).normal(size=256))
+    data = snapshots(32, [60.0, 100.0], positions=line, gains=gains, length=12, snr=10)
+    found = estimate(data, SensorArray(line, WAVELENGTH), max_sources=3)
+    assert (found.valid.sum(), found.status) == (2, Status.OK)

@@ -35,8 +35,10 @@ def judge_fit(
     between = squared(rescale(between, residual.levels**-0.5)).sum(axis=1).sum() / 2
     total = length * (between + (diagonal(residual.following) / residual.levels).sum())
     terms = dimensions * (untied * dimensions / 2 + jnp.minimum(count, length)) - count / 2
-    misfit = deviations(total, terms)
-    dispersion = jnp.where(misfit > UNEXPLAINED, total / terms, 1)
+    # Its mean is known only to about a snapshot's worth, which tells once there are many terms.
+    worth = 1 / (1 / terms.clip(0.5) + (2 / length) ** 2)
+    misfit = deviations(total / terms.clip(0.5) * worth.clip(0.5), worth)
+    dispersion = jnp.where(misfit > UNEXPLAINED, total / terms.clip(0.5), 1)
 
     without_field = (squared(residual.q.filter) * residual.levels[:, None]).sum(axis=0)
     by_field = (diagonal(residual.noise.x_x) / (without_field + 1e-30)).clip(1)
