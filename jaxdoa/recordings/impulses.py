@@ -21,7 +21,11 @@ class Blanker:
 
     def __init__(self, source: Recording) -> None:
         self._source, self._seen, self._rejected = source, 0, 0
-        self.recording = replace(source, fetch=self._fetch)
+
+    @property
+    def recording(self) -> Recording:
+        """Made anew, since keeping it would be a cycle that holds the samples in memory."""
+        return replace(self._source, fetch=self._fetch)
 
     @property
     def share(self) -> float:

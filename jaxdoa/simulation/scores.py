@@ -155,7 +155,7 @@ def _angle_terms(answer: Answer, truth: Truth, moved: Truth, reach: float) -> di
         "outlier_rate": ~(distance <= reach).all(),
         "failure_rate": ~found.all(),
         "false_alarm_rate": jnp.isfinite(answer.angles).sum() > hits,
-        "miss_rate": 1 - hits / count,
+        "miss_rate": (count - hits) / count,
         "coverage": covered,
     }
 

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -53,3 +56,17 @@ def test_complex_samples_lose_their_spikes_and_keep_their_carrier():
     assert found.frequencies.mean() == pytest.approx(1e6, abs=50)
     assert found.rejected == pytest.approx(0.01, rel=0.1)
     assert (np.abs(found.snapshots) ** 2).mean(axis=(1, 2)).sum() == pytest.approx(1, rel=0.05)
+
+
+@pytest.mark.parametrize("suppress", [False, True])
+def test_a_frames_samples_are_freed_without_the_garbage_collector(suppress):
+    frame = Recording.from_samples(np.random.default_rng(0).normal(size=(8, 4096)), 6000)
+    alive = weakref.ref(frame)
+    gc.disable()
+    try:
+        settings = {"positions": np.arange(8.0), "speed": 1500, "suppress_impulses": suppress}
+        wideband(frame, band=(200, 700), **settings)
+        del frame
+        assert alive() is None
+    finally:
+        gc.enable()
