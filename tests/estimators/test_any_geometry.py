@@ -92,16 +92,16 @@ def test_lofar():
     positions = np.loadtxt(folder / "geometry.csv", delimiter=",", skiprows=1)
     array = SensorArray(positions, 299_792_458 / 59.9609375e6)
     data = np.load(folder / "covariance.npz")
-    found = estimate_from_covariance(data["covariance"], array, 195_000, elevation=True)
     sky = pointing(jaxdoa.compass_bearing([51.336, 114.925]), [48.937, 63.559]).T
-    for polarisation, known_gains in enumerate(data["observatory_gains"]):
-        seen = pointing(found.angles[polarisation, :2], found.elevations[polarisation, :2]).T
+    for covariance, known_gains in zip(data["covariance"], data["observatory_gains"], strict=True):
+        found = estimate_from_covariance(covariance, array, 195_000, elevation=True)
+        seen = pointing(found.angles[:2], found.elevations[:2]).T
         offsets = seen[(seen @ sky.T).argmax(axis=0)] - sky
         assert np.rad2deg(np.linalg.norm(offsets, axis=1)).max() < 1.1
         # A known source fixes the ramp, which moves both sources alike across the station.
         assert np.rad2deg(np.linalg.norm((offsets[0] - offsets[1])[:2])) < 0.3
         ramp = np.exp(2j * np.pi * array.coordinates[:, :2] @ offsets.mean(axis=0)[:2])
-        ratios = np.exp(1j * np.angle(found.gains[polarisation] * ramp / known_gains))
+        ratios = np.exp(1j * np.angle(found.gains * ramp / known_gains))
         assert np.angle(ratios / ratios.mean(), deg=True).std() < 8
 
 
