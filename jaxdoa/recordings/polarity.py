@@ -13,6 +13,8 @@ _OVERSAMPLING = 4
 _DOMINANCE = 1.25
 # and what unrelated channels would give by this many standard deviations.
 _SIGNIFICANCE = 6
+# Its lead over the other sign must be this many too, or noise may have made it.
+_LEAD = 4
 # Bins this far below the strongest may hold only its leakage.
 _FLOOR = 1e-6
 _LEAKING_BINS = 24
@@ -67,7 +69,7 @@ def _pair_signs(
     is_clear = np.maximum(high, low) > np.maximum(
         _DOMINANCE * np.minimum(high, low), _SIGNIFICANCE * chance
     )
-    return np.sign(high - low) * is_clear
+    return np.sign(high - low) * (is_clear & (np.abs(high - low) > _LEAD * chance))
 
 
 def _leakage(power: np.ndarray) -> np.ndarray:

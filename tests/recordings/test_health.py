@@ -41,6 +41,7 @@ def test_inverted_channels_are_found_from_any_direction(angle, inverted):
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.floats(0, 180), st.floats(5, 2900), st.sampled_from([0, 0.1]), st.booleans())
 @example(0.0, 245.0, 0, False)
+@example(67.0, 391.0, 0.1, False)
 def test_a_sound_array_hearing_a_narrow_band_has_no_flags(angle, frequency, level, is_tone):
     heard = tone(angle, frequency) if is_tone else hiss(angle, 0.8 * frequency, frequency + 20)
     assert flagged(state(np.round(1000 * (heard + noise(level))))) == {}
