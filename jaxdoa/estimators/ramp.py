@@ -21,7 +21,7 @@ from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, unit_p
 OUTLYING_PHASE = float(np.deg2rad(110))
 _TIE_BREAK = 1e-5
 # A fault on one channel in 30, with any phase, against an ordinary error of one radian's spread.
-_FAULT_COST = float(np.log(30 * np.sqrt(2 * np.pi / np.e)))
+_FAULT_COST = float(np.log(30 * np.sqrt(2 * np.pi / np.exp(1))))
 # The variance of the phases that a ramp leaves because it is tried only at grid points.
 _GRID_SPREAD = 0.02
 
