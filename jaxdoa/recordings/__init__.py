@@ -9,8 +9,9 @@ from jaxdoa.recordings.gps import course_of, read_gps
 from jaxdoa.recordings.health import Health, inspect
 from jaxdoa.recordings.located import Located
 from jaxdoa.recordings.locating import locate
+from jaxdoa.recordings.matching import open_array
 from jaxdoa.recordings.narrowband import Narrowband, narrowband
-from jaxdoa.recordings.opening import open_array, open_recording
+from jaxdoa.recordings.opening import open_recording
 from jaxdoa.recordings.recording import Recording
 from jaxdoa.recordings.sets import Outcome, run_each
 from jaxdoa.recordings.tracking import Frame, Tracker, track

@@ -1,18 +1,15 @@
-"""Opens a recording in any format, alone or with the positions of its sensors."""
+"""Opens a recording in any format."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.recordings.formats import Hints, existing_file, matrices, radio, seismic
-from jaxdoa.recordings.geometry import read_geometry
 from jaxdoa.recordings.joining import join
 from jaxdoa.recordings.recording import Recording, checked_positive
 
@@ -69,22 +66,6 @@ def open_recording(
         start_time=recording.start_time if start_time is None else _in_utc(start_time),
         warnings=(*notes, *recording.warnings),
     )
-
-
-def open_array(
-    paths: Paths, geometry: str | Path, *, channels: Sequence[int] | None = None, **options: Any
-) -> tuple[Recording, Float[np.ndarray, "n 3"]]:
-    """A recording, and the position in metres of each of its channels.
-
-    With `channels`, only those are used. The geometry then has a row for every channel in the
-    files, or for each one chosen. `options` are those of `open_recording`.
-    """
-    sensors = read_geometry(geometry)
-    whole = open_recording(paths, num_channels=len(sensors.positions), **options)
-    chosen = whole if channels is None else whole.select(channels)
-    if len(sensors.positions) == whole.num_channels and not sensors.names_any(whole):
-        return chosen, sensors.positions[list(chosen.channels)]
-    return chosen, sensors.positions_for(chosen)
 
 
 def _in_order(paths: Paths) -> tuple[list[Path], list[str]]:

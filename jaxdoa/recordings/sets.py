@@ -14,7 +14,7 @@ from jaxdoa.core.version import __version__
 from jaxdoa.core.workers import open_workers, require_workers
 from jaxdoa.recordings.formats import existing_file
 from jaxdoa.recordings.geometry import read_geometry
-from jaxdoa.recordings.opening import open_array
+from jaxdoa.recordings.matching import open_array
 
 ORIGIN = "origin.json"
 """Beside each recording's results: all that they were made from."""
