@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Inexact
 
 from jaxdoa.core.errors import InputError
+from jaxdoa.recordings.stamps import Stamp
 
 BLOCK_ELEMENTS = 2**21
 _FEWEST_SAMPLES = 32
@@ -36,6 +37,8 @@ class Recording:
     """The channels' names, if the format has any."""
     is_truncated: bool = False
     warnings: tuple[str, ...] = ()
+    stamp: Stamp = Stamp()  # noqa: RUF009
+    """What the file says of its place among others, for joining them."""
 
     @classmethod
     def from_samples(
