@@ -15,23 +15,27 @@ class Stamp(NamedTuple):
     """Without a zone if the format has none."""
     resolution: float = 0.0
     """Of `time`, in seconds."""
-    count: int | None = None
+    counter: int | None = None
     """Of the samples before this one, in the stream that the file was cut from."""
     period: float = math.inf
-    """After which `count` begins again."""
+    """After which `counter` begins again."""
     channel: int | None = None
     """The number in the array of the first channel."""
 
     def samples_since(self, other: "Stamp") -> int:
-        """By the count, which is 0 where there is none."""
-        return round(math.remainder((self.count or 0) - (other.count or 0), self.period))
+        """By the counter, which is 0 where there is none."""
+        return round(math.remainder((self.counter or 0) - (other.counter or 0), self.period))
 
-    def lateness(self, other: "Stamp", samples: int, rate: float) -> float:
-        """Seconds by which `time` misses being `samples` after the other's, or 0 if it may not."""
+    def lateness(self, other: "Stamp", samples: int, rate: float, slack: float = 0.5) -> float:
+        """Seconds by which `time` misses being `samples` after the other's.
+
+        It is 0 if the clock cannot resolve the miss, or if that is within `slack` samples.
+        """
         if self.time is None or other.time is None:
             return 0.0
         late = (self.time - other.time).total_seconds() - samples / rate
         # Writers drop trailing zeros, so the finer of two times shows what the clock resolves.
         resolution = min(self.resolution, other.resolution)
-        is_real = abs(late) > max(resolution - 1e-9, 0.5 / rate + _ROUNDING_SECONDS)
-        return late if is_real else 0.0
+        allowed = slack / rate + _ROUNDING_SECONDS * bool(samples)
+        is_resolved = abs(late) > resolution or math.isclose(abs(late), resolution)
+        return late if is_resolved and abs(late) > allowed else 0.0

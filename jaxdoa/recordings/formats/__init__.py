@@ -15,6 +15,7 @@ class Hints(NamedTuple):
     num_channels: int | None = None
     variable: str | None = None
     raw_format: str | None = None
+    sample_rate: float | None = None
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
