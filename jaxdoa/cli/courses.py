@@ -9,7 +9,9 @@ from typer import Option
 from jaxdoa.core.errors import InputError
 from jaxdoa.recordings import Recording, read_geometry
 from jaxdoa.recordings.gps import Course, course_of, read_gps
+from jaxdoa.recordings.matching import origin_of
 
+_EAST = 90.0
 _on_vessel = partial(Option, rich_help_panel="A known vessel")
 
 Frame = Annotated[
@@ -25,7 +27,7 @@ class Vessel(NamedTuple):
     """A source's GPS track, and where the array lies."""
 
     gps: Annotated[
-        Path | None, _on_vessel(metavar="FILE", help="A table of time, latitude, longitude.")
+        Path | None, _on_vessel(metavar="FILE", help="A table of fixes, GPX or NMEA.")
     ] = None
     position: Annotated[
         tuple[float, float] | None,
@@ -38,32 +40,42 @@ class Vessel(NamedTuple):
         None
     )
 
-    def placed(self, geometry: Path) -> "Vessel":
-        """With a position and a heading. A geometry in latitude and longitude gives its own."""
+    def placed(self, geometry: Path) -> "Placed":
+        """Checked against the geometry. One in latitude and longitude places the array itself."""
         if self.gps is None:
             if self != Vessel():
                 raise InputError(
                     "--position, --heading and --vessel are for a track. Give --gps too."
                 )
-            return self
-        if origin := read_geometry(geometry).origin:
+        elif read_geometry(geometry).origin:
             if (self.position, self.heading) != (None, None):
                 raise InputError(
                     f"{geometry} places the array: leave out --position and --heading."
                 )
-            return self._replace(position=origin, heading=90.0)
-        if self.position is None or self.heading is None:
+        elif self.position is None or self.heading is None:
             raise InputError(
                 "A track needs the array's place, as --position LAT LON, and the compass bearing "
                 "of its +x axis, as --heading DEG: 90 if x is east."
             )
-        return self
+        heading = _EAST if self.heading is None else self.heading
+        return Placed(self.gps, self.vessel, geometry.absolute(), self.position, heading)
+
+
+class Placed(NamedTuple):
+    """A source's GPS track, beside an array whose place is known."""
+
+    gps: Path | None
+    vessel: str | None
+    geometry: Path
+    position: tuple[float, float] | None
+    """None if the geometry gives it, since it then depends on the sensors that are used."""
+    heading: float
 
     def course(self, recording: Recording, positions: Any, speed: float) -> Course | None:
-        """As the array hears it, once it is `placed`. None without a track."""
-        if self.gps is None or self.position is None or self.heading is None:
+        """As the array hears it. None without a track."""
+        if not (self.gps and (origin := self.position or origin_of(recording, self.geometry))):
             return None
         track = read_gps(self.gps, self.vessel)
         return course_of(
-            track, recording, positions, origin=self.position, heading=self.heading, speed=speed
+            track, recording, positions, origin=origin, heading=self.heading, speed=speed
         )

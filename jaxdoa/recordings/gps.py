@@ -1,6 +1,7 @@
 """A vessel's GPS or AIS track, and the direction from which an array should hear it."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,17 +12,15 @@ from jaxtyping import Float
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.recordings.formats import existing_file, reading
+from jaxdoa.recordings.formats.receivers import read_gpx, read_nmea
 from jaxdoa.recordings.geometry import metres_from
-from jaxdoa.recordings.headings import parse_heading
 from jaxdoa.recordings.recording import Recording, checked_positive
-from jaxdoa.recordings.tables import Table, read_table
-from jaxdoa.recordings.times import parse_times
+from jaxdoa.recordings.tables.cells import LARGEST_FILE_BYTES
+from jaxdoa.recordings.tables.fixes import Fixes, read_fixes
 
-_LARGEST_FILE_BYTES = 2**26
-_TIME_WORDS = {"time", "timestamp", "datetime", "date", "utc", "gmt", "epoch"}
-_TIME_FILLERS = {"base", "gps", "fix", "unix", "iso", "s", "ms", "of", "and", "stamp", "z"}
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "-"}
-_AIS_NO_LATITUDE, _AIS_NO_LONGITUDE = 91, 181
+_EARTH_RADIUS_METRES = 6.371e6
+# Nothing that stays near the Earth is faster.
+_ESCAPE_METRES_PER_SECOND = 11_200
 _LONGEST_GAP_SECONDS = 600
 _FURTHEST_METRES = 1e6
 
@@ -34,6 +33,17 @@ class GpsTrack(NamedTuple):
     """Seconds since 1970, in UTC."""
     latitudes: Float[np.ndarray, " t"]
     longitudes: Float[np.ndarray, " t"]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        """What was read, in one line."""
+        latitude, longitude = self.latitudes[0], self.longitudes[0]
+        return (
+            f"{len(self.times)} fixes from {_span(*self.times[[0, -1]])}, starting at "
+            f"{abs(latitude):.4f} {'S' if latitude < 0 else 'N'}, "
+            f"{abs(longitude):.4f} {'W' if longitude < 0 else 'E'}"
+        )
 
 
 class Course(NamedTuple):
@@ -43,6 +53,9 @@ class Course(NamedTuple):
     """Seconds after the recording's start at which the sound from each fix arrives."""
     places: Float[np.ndarray, "t 2"]
     """Metres from the array's middle."""
+    summary: str = ""
+    """What was read of the track, in one line."""
+    warnings: tuple[str, ...] = ()
 
     def azimuths(self, times: Any) -> np.ndarray:
         """Degrees anticlockwise from +x. NaN outside the track, and in gaps of over ten minutes."""
@@ -53,82 +66,60 @@ class Course(NamedTuple):
 
 
 def read_gps(path: str | Path, vessel: str | None = None) -> GpsTrack:
-    """A table of times, latitudes and longitudes. `vessel` is an MMSI, if it holds several."""
+    """A table, a workbook, GPX or an NMEA log. `vessel` is an MMSI or name, if it holds several."""
     path = existing_file(path)
-    if path.stat().st_size > _LARGEST_FILE_BYTES:
+    if path.stat().st_size > LARGEST_FILE_BYTES:
         raise InputError(f"{path} is over 64 MB. Cut it down to one vessel, or to the right day.")
     with reading(path, "a track"):
-        table = read_table(path, lambda cell: bool(_meaning(cell)), "time,latitude,longitude")
-    columns = _columns(table)
-    table = _of_one_vessel(table, columns.get("mmsi"), vessel)
-    where = [columns["latitude"], columns["longitude"]]
-    cells = zip(table.rows.items(), *map(table.text, where), strict=True)
-    table = table._replace(
-        rows=dict(row for row, *place in cells if not _MISSING & {x.lower() for x in place})
-    )
-    if len(table.rows) < 2:
-        raise InputError(f"{path} needs at least two fixes.")
-    when = zip(*(table.text(columns[x]) for x in ("date", "time") if x in columns), strict=True)
-    times = parse_times(path, dict(zip(table.rows, map(" ".join, when), strict=True)))
-    return _usable(table, times, *table.numbers(where).T)
-
-
-def _meaning(cell: str) -> str:
-    heading = parse_heading(cell)
-    if heading.meaning in ("latitude", "longitude"):
-        return heading.meaning if heading.is_understood else ""
-    words = set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower()))
-    words = {"datetime" if word == "basedatetime" else word for word in words}
-    if words & _TIME_WORDS and words <= _TIME_WORDS | _TIME_FILLERS:
-        return "date" if "date" in words and "time" not in words else "time"
-    return "mmsi" if words == {"mmsi"} else ""
-
-
-def _columns(table: Table) -> dict[str, int]:
-    meanings = [_meaning(cell) for cell in table.header]
-    for meaning in filter(None, meanings):
-        if meanings.count(meaning) > 1:
-            raise InputError(f"{table.path} has two columns for {meaning}. Keep one.")
-    if not {"latitude", "longitude"} <= set(meanings) or not {"date", "time"} & set(meanings):
-        raise InputError(
-            f"{table.path} needs columns headed time, latitude and longitude, with the time in UTC "
-            f"or its zone in each cell, but has: {', '.join(table.header) or 'no header'}."
-        )
-    return {meaning: index for index, meaning in enumerate(meanings)}
-
-
-def _of_one_vessel(table: Table, column: int | None, vessel: str | None) -> Table:
-    if column is None:
-        if vessel is not None:
-            raise InputError(f"{table.path} has no MMSI column in which to find {vessel}.")
-        return table
-    owners = table.text(column)
-    names = sorted(set(owners))
-    if vessel is None and len(names) == 1:
-        return table
-    if vessel not in names:
-        listed = ", ".join(names[:8]) + ", ..." * (len(names) > 8)
-        raise InputError(f"Choose one of the vessels in {table.path} with --vessel: {listed}.")
-    rows = zip(table.rows.items(), owners, strict=True)
-    return table._replace(rows=dict(row for row, owner in rows if owner == vessel))
-
-
-def _usable(table: Table, times: np.ndarray, latitudes: Any, longitudes: Any) -> GpsTrack:
-    is_fix = (latitudes != _AIS_NO_LATITUDE) & (longitudes != _AIS_NO_LONGITUDE)
+        fixes, warnings = _reader(path)(path, vessel)
+    if not (np.abs(fixes[:, 1:]) <= (90, 360)).all():
+        raise InputError(f"{path} has a latitude beyond 90 or a longitude beyond 360.")
     # Receivers without a fix write zeros.
-    is_fix &= (latitudes != 0) | (longitudes != 0)
-    if (is_wrong := is_fix & ((np.abs(latitudes) > 90) | (np.abs(longitudes) > 360))).any():
-        raise InputError(
-            f"{table.path}, line {list(table.rows)[is_wrong.argmax()]}: a latitude beyond 90 or a "
-            "longitude beyond 360. Are the two swapped, or not in decimal degrees?"
-        )
-    fixes = np.unique(np.column_stack([times, latitudes, longitudes])[is_fix], axis=0)
+    fixes = np.unique(fixes[fixes[:, 1:].any(axis=1)], axis=0)
     distinct = np.unique(fixes[:, 0], return_index=True)[1]
     if len(distinct) < len(fixes) and not (fixes[:, 0] % 60).any():
-        raise InputError(f"{table.path} has several places for one minute: its seconds were lost.")
+        raise InputError(f"{path} has several places for one minute: its seconds were lost.")
     if len(distinct) < 2:
-        raise InputError(f"{table.path} needs at least two fixes.")
-    return GpsTrack(str(table.path), *fixes[distinct].T)
+        raise InputError(f"{path} needs at least two fixes.")
+    fixes, strays = _without_strays(path, fixes[distinct])
+    times, latitudes, longitudes = fixes.T
+    return GpsTrack(str(path), times, latitudes, longitudes, warnings + strays)
+
+
+def _reader(path: Path) -> Callable[[Path, str | None], Fixes]:
+    if path.suffix.lower() == ".gpx":
+        return read_gpx
+    with path.open("rb") as file:
+        # NMEA logs have no usual ending.
+        is_nmea = re.search(rb"(?m)(^|\s)[$!][A-Z]{5},", file.read(4096))
+    return read_nmea if is_nmea or path.suffix.lower() == ".nmea" else read_fixes
+
+
+def _without_strays(path: Path, fixes: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Leaves out each fix that nothing could reach from either neighbour, and says so."""
+    is_stray = np.pad(_leaps(fixes), 1, constant_values=True)
+    is_stray = is_stray[1:] & is_stray[:-1]
+    kept = fixes[~is_stray]
+    if len(kept) < 2 or _leaps(kept).any():
+        at = _leaps(fixes).argmax()
+        raise InputError(
+            f"{path} leaps further than anything travels, from {_span(*fixes[at : at + 2, 0])}. "
+            "Is a row damaged, or are several vessels mixed?"
+        )
+    if not is_stray.any():
+        return kept, ()
+    return kept, (
+        f"{path} has fixes too far from their neighbours, first at {_span(fixes[is_stray][0, 0])}. "
+        f"{is_stray.sum()} of {len(fixes)} are left out.",
+    )
+
+
+def _leaps(fixes: np.ndarray) -> np.ndarray:
+    """Whether each step is impossibly fast, allowing for times rounded to the second."""
+    latitudes, longitudes = np.deg2rad(fixes[:, 1:].T)
+    points = np.cos(latitudes) * np.exp(1j * longitudes), np.sin(latitudes)
+    chords = _EARTH_RADIUS_METRES * np.linalg.norm(np.diff(points), axis=0)
+    return chords > _ESCAPE_METRES_PER_SECOND * (np.diff(fixes[:, 0]) + 1)
 
 
 def course_of(
@@ -167,7 +158,8 @@ def course_of(
     start = recording.start_time.timestamp()
     arrivals = track.times - start + np.abs(places) / checked_positive(speed, "The speed")
     order = np.argsort(arrivals)
-    course = Course(arrivals[order], np.column_stack([places.real, places.imag])[order])
+    places = np.column_stack([places.real, places.imag])
+    course = Course(arrivals[order], places[order], track.summary, track.warnings)
     middles = (course.times[1:] + course.times[:-1]) / 2
     if np.isnan(course.azimuths(np.clip(middles, 0, recording.duration))).all():
         raise InputError(

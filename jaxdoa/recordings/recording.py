@@ -37,6 +37,8 @@ class Recording:
     """The channels' names, if the format has any."""
     is_truncated: bool = False
     warnings: tuple[str, ...] = ()
+    geometry_note: str = ""
+    """What `open_array` read of the sensors, in one line."""
     stamp: Stamp = Stamp()  # noqa: RUF009
     """What the file says of its place among others, for joining them."""
 

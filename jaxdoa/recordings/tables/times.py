@@ -1,7 +1,8 @@
 """A table's column of dates and times, as seconds since 1970 in UTC."""
 
 import re
-from datetime import UTC, date, datetime
+from collections.abc import Callable
+from datetime import UTC, date, datetime, tzinfo
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +13,27 @@ from jaxdoa.core.errors import InputError
 _ADVICE = "Write times as 2024-05-01T09:30:00Z."
 _NUMERIC_DATE = re.compile(r"(?<![\d:])(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(?![\d:])")
 _CLOCK = re.compile(r"\d:\d\d|\dT\d{4}")
+_NAMED_OFFSET = re.compile(
+    r":\d\d[.,\d]*(?: ?[ap]m)?+[ (]*(?P<name>[a-z/]+) ?(?P<offset>[+-]\d[\d:]*)", re.I
+)
 _NUMBER = re.compile(r"\d+([.,]\d*)?")
 # Unix time from 1973 to 2286, in seconds or in milliseconds. Anything else is another count.
 _UNIX_SECONDS = (1e8, 1e10)
 
 
-def parse_times(path: Path, cells: dict[int, str]) -> Float[np.ndarray, " t"]:
-    """`cells` go by line number. A time without a zone is in UTC, as GPS and AIS give it."""
+def parse_times(
+    path: Path, cells: dict[int, str], zone: Callable[[int], tzinfo] = lambda line: UTC
+) -> Float[np.ndarray, " t"]:
+    """`cells` go by line number. `zone` is asked about each line whose time names none."""
     if all(_NUMBER.fullmatch(cell) for cell in cells.values()):
         return _from_numbers(path, cells)
     dates = {line: found for line, cell in cells.items() if (found := _NUMERIC_DATE.search(cell))}
     days = _days(path, dates)
-    return np.array(
-        [
-            _seconds(path, line, cell.replace(dates[line][0], days[line]) if line in days else cell)
-            for line, cell in cells.items()
-        ]
-    )
+    seconds = []
+    for line, cell in cells.items():
+        time = _time(path, line, cell.replace(dates[line][0], days[line]) if line in days else cell)
+        seconds.append((time if time.tzinfo else time.replace(tzinfo=zone(line))).timestamp())
+    return np.array(seconds)
 
 
 def _from_numbers(path: Path, cells: dict[int, str]) -> np.ndarray:
@@ -76,33 +81,35 @@ def _day(found: re.Match[str], order: str) -> str:
         return ""
 
 
-def _seconds(path: Path, line: int, cell: str) -> float:
+def _time(path: Path, line: int, cell: str) -> datetime:
     try:
         if not _CLOCK.search(cell):
             raise ValueError("it has no time of day")
         try:
-            time = datetime.fromisoformat(cell)
+            return datetime.fromisoformat(cell)
         except ValueError:
-            time = _from_words(cell)
+            return _from_words(cell)
     except (ValueError, OverflowError) as error:
         raise InputError(
             f"{path}, line {line}: {cell!r} is not a date and time: {error}. {_ADVICE}"
         ) from error
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
 def _from_words(cell: str) -> datetime:
     from dateutil.parser import parse
 
-    def offset(name: str | None, seconds: int | None) -> int:
+    def offset(name: str | None, seconds: int | None) -> int | None:
         if name and seconds is None:
             raise ValueError(f"the zone {name} needs its offset from UTC")
-        return seconds or 0
+        return seconds
 
     if not re.search(r"(?<![\d+-])\d{4}|[a-z]-\d{4}", cell, re.I):
         raise ValueError("it needs a date whose year has four digits")
-    # dateutil would read UTC-8 as POSIX does, eight hours ahead.
-    cell = re.sub(r"(UTC|GMT) ?(?=[+-])", "", cell)
+    # dateutil would reverse the sign of an offset that follows a name, as POSIX does.
+    if named := _NAMED_OFFSET.search(cell):
+        if named["name"].upper() not in ("UTC", "GMT") and len(named["offset"]) < len("+0100"):
+            raise ValueError(f"{named['name']}{named['offset']} could lie either side of UTC")
+        cell = cell[: named.start("name")] + cell[named.start("offset") :]
     defaults = datetime(2000, 1, 1), datetime(2004, 3, 2)
     one, other = (parse(cell, default=default, tzinfos=offset) for default in defaults)
     if one != other:

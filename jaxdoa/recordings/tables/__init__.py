@@ -1,0 +1,1 @@
+"""Geometries and tracks as people and spreadsheets save them: understood, or refused."""

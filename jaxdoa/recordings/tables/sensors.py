@@ -1,0 +1,298 @@
+"""A table of sensors. Each column is read, or cannot matter, or is the cause of an error."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import MAX_SENSORS
+from jaxdoa.recordings.tables.cells import Table, read_table
+from jaxdoa.recordings.tables.degrees import read_degrees
+from jaxdoa.recordings.tables.headings import METRES, UNITS, Heading, parse_heading, words_of
+
+_ON_EARTH = ("latitude", "longitude", "z")
+_AXES = {"x", "y", *_ON_EARTH}
+_LETTERS = {"e": "east", "n": "north", "u": "up", "d": "down"}
+# What is recorded of a sensor, other than where it is.
+_PROPERTIES = re.compile(
+    "gain|sens|db|cal|weight|phase|delay|polarity|rate|freq|hz|cable|model|type|make|manufacturer"
+    "|volt|temp|impedance|noise|date|time|year|install|colou?r|diameter|status|net|batch|firmware"
+)
+_POLAR = {"r", "radius", "rho", "range", "distance", "angle", "azimuth", "az", "bearing", "theta"}
+_POLAR |= {"phi", "dip", "deg", "degrees", "°", "rad"}
+_SHIFTS = {"dx", "dy", "dz", "offset", "shift", "correction", "burial"}
+_SCALES = {"scale", "factor", "multiplier"}
+_WIRING = {"board", "card", "bank", "slot", "device", "daq", "adc", "recorder", "file", "port"}
+_OTHER_UNITS = "|".join(
+    [word for word, unit in UNITS.items() if word.isalpha() and unit != "m" and word != "in"]
+    + ["wavelengths?", "lambda", "λ", "yards?", "yd", "fathoms?", "miles?", "dm", "nm"]
+)
+
+
+class Sensors(NamedTuple):
+    """What a file lists, in the order of the channels if it numbers them."""
+
+    places: Float[np.ndarray, "n 3"]
+    """x, y and z in metres, or else latitude, longitude and height."""
+    is_on_earth: bool = False
+    unit: str = "m"
+    """That the file was read in."""
+    names: tuple[str, ...] = ()
+    numbers: tuple[int, ...] = ()
+    order: str = "in the order of the rows"
+    epochs: Float[np.ndarray, "n 2"] | None = None
+    """From when until when each was there, in seconds since 1970."""
+    ignored: tuple[str, ...] = ()
+
+
+def read_sensors(path: Path) -> Sensors:
+    table = read_table(path, _is_heading, "x,y,z")
+    table = table if table.header else table._replace(header=_assumed_header(table))
+    headings = [parse_heading(cell) for cell in _spelled_out(table.header)]
+    columns = _axis_columns(table, headings)
+    is_on_earth = "latitude" in columns
+    lengths = {axis: headings[columns[axis]] for axis in "xyz" if axis in columns}
+    order, numbered = _order(table, headings)
+    unread = [
+        column
+        for column, heading in enumerate(headings)
+        if heading.meaning in ("", "aside", *_AXES) and column not in columns.values()
+    ]
+    for column in unread:
+        _check_unread(table, column, headings[column], columns, order)
+    _check_units(table, headings, list(lengths.values()), unread)
+    _check_remarks(table, lengths.get("z"), numbered)
+
+    places = np.zeros((3, len(table.rows)))
+    if lengths:
+        factors = [[x.sign * METRES[x.unit or "m"]] for x in lengths.values()]
+        numbers = table.numbers([table.text(columns[axis]) for axis in lengths])
+        places[["xyz".index(axis) for axis in lengths]] = numbers * factors
+    if is_on_earth:
+        places[:2] = read_degrees(table, headings, columns)
+    units = ["degrees"] * is_on_earth + [
+        {"": "m", "in": "inches"}.get(x.unit, x.unit) for x in lengths.values()
+    ]
+    names = _names(table, headings)
+    sensors = Sensors(
+        places.T[order],
+        is_on_earth,
+        " and ".join(dict.fromkeys(units)),
+        names=tuple(names[row] for row in order if names),
+        ignored=tuple(filter(None, (table.header[column] for column in unread))),
+    )
+    if numbered is None:
+        return sensors
+    return sensors._replace(
+        numbers=tuple(sorted(numbering(table.text(numbered)))),
+        order=f"in the order of the column {table.header[numbered]!r}",
+    )
+
+
+def numbering(cells: Sequence[str]) -> list[int]:
+    """The numbers in cells that differ by nothing else, such as 2 and 10, or Ch2 and Ch10."""
+    parts = [re.split(r"(\d+)", re.sub(r"^(\d+)[.,]0*$", r"\1", cell)) for cell in cells]
+    if len({re.sub(r"[\s_-]", "", "#".join(part[::2]).lower()) for part in parts}) != 1:
+        return []
+    fields = [list(map(int, field)) for field in zip(*(x[1::2] for x in parts), strict=True)]
+    varying = [field for field in fields if len(set(field)) > 1] or fields[-1:]
+    is_count = len(varying) == 1 and not any(re.match(r"-|\d+[.,]\d*[1-9]", x) for x in cells)
+    return varying[0] if is_count else []
+
+
+def _is_heading(cell: str) -> bool:
+    heading = parse_heading(cell)
+    return heading.meaning not in ("", "aside") or heading.words - UNITS.keys() in ({"e"}, {"n"})
+
+
+def _assumed_header(table: Table) -> list[str]:
+    """x, y and z in turn, unless the columns could as well be something else."""
+    width, count = max(map(len, table.rows.values())), len(table.rows)
+    first, rest = table.text(0), [set(table.text(column)) for column in range(1, width)]
+    varies = any(len(values) > 1 for values in rest)
+    numbers = sorted(numbering(first))
+    counts_rows = numbers in (list(range(base, base + count)) for base in (0, 1))
+    counts_rows &= all(map(str.isdigit, first))
+    could_be_decimals = (table.delimiter, width) == (",", 2) and all(map(str.isdigit, rest[0]))
+    said = [parse_heading(word) for remark in table.remarks for word in words_of(remark)]
+    axes = "".join(dict.fromkeys(x.meaning * x.sign or "-" for x in said if x.meaning in _AXES))
+    is_polar = any(x.words & {"radius", "r"} for x in said) and any(
+        x.words & {"azimuth", "angle", "theta", "phi"} for x in said
+    )
+    is_described = is_polar or not "xyz".startswith(axes)
+    if width > 3 or is_described or (varies and (counts_rows or could_be_decimals)):
+        raise InputError(
+            f"{table.path} has no header, and its columns could be read in more than one way. "
+            "Name them in a first line, such as x,y,z or channel,x,y."
+        )
+    return list("xyz"[:width])
+
+
+def _spelled_out(header: list[str]) -> list[str]:
+    """Initials name axes only in company: E with N, then U or D; h with two others."""
+    initial = re.compile(r"^[a-z](?![^\W\d_]|/[sw])", re.I)
+    given = {found[0].lower() for cell in header if (found := initial.match(cell))}
+    meanings = {parse_heading(cell).meaning for cell in header}
+    is_local = {"e", "n"} <= given and not meanings & {"x", "y", "latitude"}
+    words = dict(_LETTERS) if is_local else {}
+    if is_local or {"x", "y"} <= meanings or "latitude" in meanings:
+        words["h"] = "height"
+    return [initial.sub(lambda x: words.get(x[0].lower(), x[0]), cell) for cell in header]
+
+
+def _axis_columns(table: Table, headings: list[Heading]) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for column, heading in enumerate(headings):
+        is_axis = heading.meaning in _AXES and heading.is_understood
+        if is_axis and (first := columns.setdefault(heading.meaning, column)) != column:
+            raise InputError(
+                f"{table.path} has two columns for {heading.meaning}: {table.header[first]!r} and "
+                f"{table.header[column]!r}. Keep one."
+            )
+    is_placed = {"x", "y"} <= columns.keys() or "latitude" in columns
+    for column, (cell, heading) in enumerate(zip(table.header, headings, strict=True)):
+        is_polar = heading.words & _POLAR and heading.meaning in ("", "z")
+        if is_polar and not is_placed and len(table.values(column)) > 1:
+            raise table.unread(
+                column, "a polar coordinate", "Angles have several conventions: give x, y and z."
+            )
+        if heading.meaning in _AXES - columns.keys() and not is_polar:
+            raise InputError(
+                f"{table.path}: the unit in {cell!r} is not known. Lengths are in "
+                f"{', '.join(METRES)}, as in 'x (mm)', and latitude and longitude in degrees."
+            )
+    angles = columns.keys() & {"latitude", "longitude"}
+    if angles and (len(angles) < 2 or columns.keys() & {"x", "y"}):
+        raise InputError(f"{table.path} must give both latitude and longitude, or else x and y.")
+    if not columns:
+        raise InputError(
+            f"{table.path} has no column of positions, such as x, y or z, but has: "
+            f"{', '.join(table.header)}."
+        )
+    return columns
+
+
+def _order(table: Table, headings: list[Heading]) -> tuple[np.ndarray, int | None]:
+    """The rows by channel number, or failing that by the sensors' own, and the column used."""
+    for meaning in ("channel", "number"):
+        orders = {}
+        for column in (n for n, heading in enumerate(headings) if heading.meaning == meaning):
+            cells = table.text(column)
+            if numbers := numbering(cells):
+                distinct, counts = np.unique(numbers, return_counts=True)
+                # Seismic channels such as BH1 repeat from station to station.
+                if len(distinct) == 1 < len(cells) and not cells[0].isdigit():
+                    continue
+                if counts.max() > 1:
+                    twice = distinct[counts.argmax()]
+                    raise InputError(f"{table.path} lists channel {twice} more than once.")
+                orders[column] = np.argsort(numbers)
+            elif any(re.fullmatch(r"[\d.,+-]+", cell) for cell in cells):
+                raise table.unread(column, "the channels' order", "Give each row a whole number.")
+        for column, order in orders.items():
+            if (order != next(iter(orders.values()))).any():
+                raise InputError(
+                    f"{table.path} is numbered in two ways, by {table.header[min(orders)]!r} and "
+                    f"{table.header[column]!r}. Head only the recording's order 'channel'."
+                )
+        if orders:
+            return orders[min(orders)], min(orders)
+    return np.arange(len(table.rows)), None
+
+
+def _names(table: Table, headings: list[Heading]) -> list[str]:
+    """Of the columns that could name the sensors, the one that best tells them apart."""
+    candidates = [
+        (
+            len(set(cells)),
+            bool(heading.words & {"station", "sta"}),
+            heading.meaning == "name",
+            cells,
+        )
+        for column, heading in enumerate(headings)
+        if heading.meaning in ("name", "number", "channel") and any(cells := table.text(column))
+        if heading.meaning == "name" or not _only_counts(heading, cells)
+    ]
+    best = max(candidates, key=lambda candidate: candidate[:3], default=None)
+    return best[3] if best and (best[0] > 1 or best[2]) else []
+
+
+def _only_counts(heading: Heading, cells: list[str]) -> bool:
+    prefix = r"(ch|chan|channel|in|input|ai)?[ _#-]?" if heading.meaning == "channel" else ""
+    return all(re.fullmatch(rf"{prefix}\d+([.,]0*)?", cell, re.I) for cell in cells)
+
+
+def _check_unread(
+    table: Table, column: int, heading: Heading, axes: dict[str, int], order: np.ndarray
+) -> None:
+    """A column is passed over if its heading, or else its cells, show that it cannot matter."""
+    held, words = table.values(column), heading.words
+    is_property = not heading.meaning and any(map(_PROPERTIES.match, words - {"sensor"}))
+    # Beside x and y, an angle or a distance repeats them, or says which way a sensor faces.
+    if heading.meaning == "aside" or is_property or words & _POLAR or not held:
+        return
+    if words & _SCALES and not all(re.fullmatch(r"1([.,]0*)?", cell) for cell in held):
+        raise table.unread(column, "a scale", "Apply it to the positions.")
+    signs = {"+", "-", "n", "s", "e", "w", "north", "south", "east", "west"}
+    is_signed = any(cell.startswith("-") for n in axes.values() for cell in table.text(n))
+    if "latitude" not in axes and not is_signed and held <= signs and held & {"-", "s", "w"}:
+        raise table.unread(column, "a sign", "Write the positions with their signs.")
+    # What all the sensors share moves none of them among the others.
+    if len(set(table.text(column))) == 1 and heading.meaning in ("", "x", "y", "z"):
+        return
+    cells = np.array(table.text(column))[order].tolist()
+    numbers = numbering(cells)
+    is_channels = len(set(numbers)) == len(cells) and max(numbers) <= MAX_SENSORS
+    in_turn = numbers == sorted(numbers) if numbers else cells == sorted(cells)
+    if (is_channels or words & _WIRING) and not in_turn:
+        raise table.unread(column, "the channels' order", "If so, head it alone 'channel'.")
+    if not all(re.fullmatch(r"[+-]?[.,]?\d[\d.,e+-]* ?[^\d\s]*|-|n/?a|nan", x) for x in held):
+        return
+    is_row_count = is_channels and (not words or words <= {"n", "i", "row", "unnamed", "0"})
+    if is_row_count or words & _WIRING:
+        return
+    if heading.meaning or words & _SHIFTS or words & UNITS.keys() or len(axes) < 3:
+        raise table.unread(column, "a coordinate", "Head the positions x, y and z.")
+
+
+def _check_units(
+    table: Table, headings: list[Heading], lengths: list[Heading], unread: list[int]
+) -> None:
+    """A column without a unit is in metres, unless the file hints at another."""
+    if all(heading.unit for heading in lengths):
+        return
+    hints = [heading.unit for heading in lengths if heading.unit not in ("", "m")]
+    prose = list(table.remarks)
+    for column in unread:
+        held = table.values(column)
+        is_units = all(re.fullmatch(f"{_OTHER_UNITS}|m|in", cell) for cell in held)
+        if is_units or headings[column].words in ({"unit"}, {"units"}):
+            hints += [x for x in held if UNITS.get(x) != "m" and not re.search(r"\d$", x)]
+        hints += [x for x in held if re.search(rf"\b(in|units?\W*) ({_OTHER_UNITS})\b", x)]
+        prose += [] if held else [table.header[column]]
+    in_prose = rf"(?<![^\W\d_])({_OTHER_UNITS})\b|[(\[](in|\")[)\]]|\bunits?\W+in\W*$|\bscale[d:=]"
+    hints += [found[0] for line in prose if (found := re.search(in_prose, line, re.I))]
+    if hints:
+        raise InputError(
+            f"{table.path} mentions a unit other than metres, {min(hints)!r}, but not for every "
+            "column. Name the unit in each heading, as in 'x (mm)' or 'x (m)'."
+        )
+
+
+def _check_remarks(table: Table, z: Heading | None, numbered: int | None) -> None:
+    if z and "z" in z.words and z.sign > 0 and "up" not in z.words:
+        table.refuse_remark(
+            r"\b(down(wards?)?|ned|z\W+(is )?(the )?depth)\b",
+            "the sign of z",
+            "Head that column 'depth' or 'up'.",
+        )
+    if numbered is None:
+        table.refuse_remark(
+            r"\b(reversed?|backwards|swapped|channel (order|map)\W+\d)",
+            "the channels' order",
+            "Number the rows in a column headed 'channel'.",
+        )
