@@ -3,6 +3,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -110,6 +111,15 @@ def test_a_size_that_was_left_open_is_no_truncation(tmp_path, kind, size):
     recording = open_recording(path)
     assert_holds(recording, SAMPLES)
     assert recording.warnings == ()
+
+
+@pytest.mark.parametrize("kind", CHUNKED)
+def test_a_title_after_an_odd_number_of_bytes(tmp_path, kind):
+    with soundfile.SoundFile(path := tmp_path / f"a.{kind}", "w", 8000, 3, "PCM_24") as file:
+        file.write(SAMPLES[:, :1001].T)
+        if kind != "W64":
+            file.title = "Added when the samples were written"
+    assert_holds(open_recording(path), SAMPLES[:, :1001])
 
 
 def test_a_chunk_after_the_samples_of_a_w64(tmp_path):

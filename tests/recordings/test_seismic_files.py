@@ -88,12 +88,12 @@ def test_three_hours_of_sac_at_125_hz(tmp_path):
     assert (recording.sample_rate, recording.warnings) == (125, ())
 
 
-def write_sac(path, samples=COUNTS[0], **header):
+def write_sac(path, samples=COUNTS[0], byteorder="little", **header):
     """Unless the header says otherwise, the reference time is noon."""
     from obspy.io.sac import SACTrace
 
     noon = {"nzyear": 2024, "nzjday": 122, "nzhour": 12, "kstnm": "A", "delta": 0.008}
-    SACTrace(data=samples.astype("f4"), **noon | header).write(str(path))
+    SACTrace(data=samples.astype("f4"), **noon | header).write(str(path), byteorder=byteorder)
     return path
 
 
@@ -136,10 +136,11 @@ def test_traces_that_overlap_and_disagree(tmp_path):
         open_recording(path).read()
 
 
-def test_sac_version_7_has_its_times_in_a_footer(tmp_path):
+@pytest.mark.parametrize(("order", "layout"), [("little", "<2d160x"), ("big", ">2d160x")])
+def test_sac_version_7_has_its_times_in_a_footer(tmp_path, order, layout):
     delta, b = 0.00800000123, 86400.0012
-    path = write_sac(tmp_path / "a.sac", delta=delta, b=b, nvhdr=7)
-    path.write_bytes(path.read_bytes() + struct.pack("=2d160x", delta, b))
+    path = write_sac(tmp_path / "a.sac", delta=delta, b=b, nvhdr=7, byteorder=order)
+    path.write_bytes(path.read_bytes() + struct.pack(layout, delta, b))
     recording = open_recording(path)
     assert_holds(recording, COUNTS[:1])
     assert (recording.sample_rate, (recording.start_time - NOON).total_seconds()) == (1 / delta, b)
@@ -148,7 +149,7 @@ def test_sac_version_7_has_its_times_in_a_footer(tmp_path):
 def test_sac_without_a_date_does_not_start_in_1970(tmp_path):
     path = write_sac(tmp_path / "a.sac")
     stored = path.read_bytes()
-    path.write_bytes(stored[:280] + struct.pack("=i", -12345) * 6 + stored[304:])
+    path.write_bytes(stored[:280] + struct.pack("<i", -12345) * 6 + stored[304:])
     assert open_recording(path).start_time is None
 
 
@@ -163,6 +164,16 @@ def test_sac_of_the_wrong_size(tmp_path, size):
     path = write_sac(tmp_path / "a.sac")
     path.write_bytes((path.read_bytes() * 2)[:size])
     with pytest.raises(InputError, match="cut short, damaged"):
+        open_recording(path)
+
+
+def test_a_garbled_miniseed_record(tmp_path):
+    path = write_traces(tmp_path / "a.mseed", ("A", COUNTS[0], 0, 20))
+    stored = bytearray(path.read_bytes())
+    # The station's name, and the count of blockettes, so that libmseed complains by that name.
+    stored[10], stored[39] = 255, 9
+    path.write_bytes(stored)
+    with pytest.raises(InputError, match="garbled"):
         open_recording(path)
 
 

@@ -31,7 +31,7 @@ _CONTAINERS = {
     b"RF64": _Container(12, "little"),
     b"RIFX": _Container(12, "big"),
     b"FORM": _Container(12, "big"),
-    b"caff": _Container(8, "big", size_bytes=8, alignment=1),
+    b"caff": _Container(8, "big", size_bytes=8),
     b"riff": _Container(40, "little", name_bytes=16, size_bytes=8, alignment=8, counted=24),
 }
 
@@ -103,7 +103,7 @@ def _chunks(file: BinaryIO, container: _Container, end: int) -> dict[bytes, _Chu
             return chunks | {name: _Chunk(start, None)}
         if is_samples or (re.fullmatch(rb"[ -~]{4}", name) and start + size <= end):
             chunks.setdefault(name, _Chunk(start, size))
-            # Some writers leave out the padding.
+            # Some writers leave out the padding, and libsndfile pads CAF, which has none.
             places = [
                 x for x in (start + size + -size % container.alignment, start + size) if x < end
             ]

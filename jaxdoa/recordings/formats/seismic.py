@@ -1,7 +1,9 @@
 """miniSEED and SAC, through ObsPy. One trace, or several in turn, make a channel."""
 
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
 from typing import Any
@@ -83,7 +85,8 @@ def _traces(obspy: Any, path: Path, notes: list[str]) -> Any:
         warnings.simplefilter("always", UserWarning)
         if file.peek(3).startswith(b"MS\x03"):
             raise InputError(f"{path} is miniSEED 3, and ObsPy reads only version 2.")
-        traces = obspy.read(file, format=kind, check_compression=False, **options)
+        with _callbacks_heard():
+            traces = obspy.read(file, format=kind, check_compression=False, **options)
         if not traces:
             raise EOFError("it holds no whole record")
         if kind == "SAC":
@@ -95,6 +98,19 @@ def _traces(obspy: Any, path: Path, notes: list[str]) -> Any:
         trace.stats.station = trace.stats.station or path.stem
     # A station's log is text, with no rate.
     return [x for x in traces if len(x) and x.stats.sampling_rate and x.data.dtype.kind in "iuf"]
+
+
+@contextmanager
+def _callbacks_heard() -> Iterator[None]:
+    """ObsPy loses a complaint of libmseed's that is not text, and Python prints a traceback."""
+    lost: list[Any] = []
+    hook, sys.unraisablehook = sys.unraisablehook, lost.append
+    try:
+        yield
+    finally:
+        sys.unraisablehook = hook
+    if any(x.exc_type is UnicodeDecodeError for x in lost):
+        raise ValueError("the header of a record is garbled")
 
 
 def _common_rate(traces: list[Any]) -> float:

@@ -3,6 +3,7 @@
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -24,13 +25,14 @@ class _Core(BaseModel):
     def _refuse_misspelt(cls, given: Any) -> Any:
         """Unknown keys are passed over, so a misspelt one would leave its default in force."""
         known = {str(field.alias) for field in cls.model_fields.values()}
-        meant = {_letters(x): key for key in known for x in (key, key.split(":")[-1])}
         for key in given.keys() - known if isinstance(given, dict) else ():
-            if (right := meant.get(_letters(key))) and right not in given:
-                raise ValueError(f"{key!r} should be spelt {right!r}")
+            for right in known - given.keys():
+                if _letters(key) in (_letters(right), _letters(right.split(":")[-1])):
+                    raise ValueError(f"{key!r} should be spelt {right!r}")
         return given
 
 
+@lru_cache
 def _letters(key: str) -> str:
     return re.sub(r"[\W_]", "", key).lower()
 
