@@ -115,11 +115,13 @@ def _rows_by_name(sensors: Sensors, recording: Recording) -> tuple[list[int], li
             for row in rows
         }
         best = max(rank.values())
-        rows = [row for row in rows if rank[row] == best]
+        was_there = best[1]
+        # Outside its epochs, only a station that never moved can be placed.
+        rows = [row for row in rows if rank[row] == best or not was_there]
         if (count := len(np.unique(sensors.places[rows], axis=0))) > 1:
-            when = ", and none at the time of the recording" * (not best[1])
+            when = ", and none at the time of the recording" * (not was_there)
             raise InputError(f"The geometry has {count} positions for {label}, not one{when}.")
-        if not best[1]:
+        if not was_there:
             warnings.append(f"The geometry places {label} only at other times than the recording.")
         chosen.append(rows[0])
     return chosen, warnings

@@ -130,3 +130,14 @@ def test_distant_stations_do_not_turn_yellowknife(tmp_path):
     more[0].stations += [station(f"FAR{n}", (45 + n, -75)) for n in range(6)]
     more.write(str(tmp_path / "a.xml"), "STATIONXML")
     np.testing.assert_allclose(open_array(files, tmp_path / "a.xml")[1], open_array(files, path)[1])
+
+
+def test_infrasound_with_its_stations_reversed_and_another_location_code(tmp_path):
+    folder = real_data("infrasound")
+    files = sorted(folder.glob("*.SAC"))
+    headers = [obspy.read(str(x), "SAC", headonly=True)[0].stats for x in reversed(files)]
+    stations = [station(x.station, (x.sac.stla, x.sac.stlo), "01") for x in headers]
+    path = inventory(tmp_path, stations)
+    path.write_text(path.read_text().replace('"XX"', '"YJ"'))
+    surveyed = np.loadtxt(folder / "geometry.csv", delimiter=",", skiprows=1)
+    np.testing.assert_allclose(open_array(files, path)[1], surveyed, atol=1)

@@ -19,6 +19,7 @@ LARGEST_FILE_BYTES = 2**26
 # In order of preference: a comma may mark decimals, and a space part words, beside any other.
 _DELIMITERS = ";\t|, "
 _MOST_TITLE_LINES = 100
+_MOST_COLUMNS = 256
 _SNIFFED_CHARACTERS = 500
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.I)
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -107,13 +108,15 @@ def read_text(path: Path) -> str:
 def read_table(path: Path, is_heading: Callable[[str], bool], example: str) -> Table:
     """The rows under the line in which `is_heading` knows the most cells, or all, if numbers."""
     read = _from_workbook if path.suffix.lower() in (".xlsx", ".xlsm") else _from_text
-    table = read(path, lambda cells: sum(map(is_heading, cells)))
+    table = read(path, lambda cells: sum(map(is_heading, cells[:_MOST_COLUMNS])))
     if table is None:
         raise InputError(f"{path} needs a header such as {example}, above its numbers.")
     table = table.where(row != table.header for row in table.rows.values())
     if not table.rows:
         raise InputError(f"{path} has no rows under its header.")
     width = len(table.header or next(iter(table.rows.values())))
+    if width > _MOST_COLUMNS:
+        raise InputError(f"{path} has {width} columns. At most {_MOST_COLUMNS} are read.")
     for line, row in table.rows.items():
         if len(row) > width:
             raise InputError(

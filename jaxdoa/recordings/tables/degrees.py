@@ -96,7 +96,7 @@ def _refuse_hints(table: Table, headings: Sequence[Heading], axis: str) -> None:
         f"{_SIGNED}, or add a column of hemispheres.",
     )
     for column, heading in enumerate(headings):
-        if not heading.meaning:
+        if not heading.meaning and not heading.words & {"heading", "course", "wind", "arm"}:
             held = table.values(column)
             if held & {side, side[0]} and held <= HEMISPHERES[axis].keys():
                 raise table.unread(column, "a hemisphere", "If so, head it 'hemisphere'.")

@@ -118,10 +118,12 @@ def _is_cut_short(table: Table, columns: list[int]) -> bool:
     """Whether the file stops inside a cell that is read, which is then shorter than any above."""
     stopped_at = len(table.rows[max(table.rows)]) - 1
     for column in (n for n in columns if n >= stopped_at and not table.is_ended):
-        *above, last = map(len, table.text(column))
-        lengths = list(filter(None, above))
+        *above, last = table.text(column)
+        if re.search(r"\d\W*[NSEW]$", last):
+            continue
+        lengths = [len(cell) for cell in above if cell]
         # One cell does not show how long they are. If they vary, zeros are left off their ends.
-        if len(lengths) > 1 and last < min(lengths) - (len(set(lengths)) > 1):
+        if len(lengths) > 1 and len(last) < min(lengths) - (len(set(lengths)) > 1):
             return True
     return False
 

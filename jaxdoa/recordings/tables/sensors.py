@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,14 @@ _AXES = {"x", "y", *_ON_EARTH}
 _LETTERS = {"e": "east", "n": "north", "u": "up", "d": "down"}
 # What is recorded of a sensor, other than where it is.
 _PROPERTIES = re.compile(
-    "gain|sens|db|cal|weight|phase|delay|polarity|rate|freq|hz|cable|model|type|make|manufacturer"
-    "|volt|temp|impedance|noise|date|time|year|install|colou?r|diameter|status|net|batch|firmware"
+    r"\b(gain|sensitiv|db\b|cal\b|calibr|weight|phase|delay|polarity|rate|freq|k?hz|cable length"
+    "|model|type|make|manufacturer|volt|temp|impedance|noise|date|time|year|install|deploy|start"
+    "|colou?r|diameter|status|network|batch|firmware)"
 )
+_SIGNS = {"+", "-", "n", "s", "e", "w", "north", "south", "east", "west"}
+_TOTALS = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.I)
 _POLAR = {"r", "radius", "rho", "range", "distance", "angle", "azimuth", "az", "bearing", "theta"}
-_POLAR |= {"phi", "dip", "deg", "degrees", "°", "rad"}
+_POLAR |= {"phi", "dip", "dist", "deg", "degrees", "°", "rad"}
 _SHIFTS = {"dx", "dy", "dz", "offset", "shift", "correction", "burial"}
 _SCALES = {"scale", "factor", "multiplier"}
 _WIRING = {"board", "card", "bank", "slot", "device", "daq", "adc", "recorder", "file", "port"}
@@ -51,7 +55,9 @@ class Sensors(NamedTuple):
 
 def read_sensors(path: Path) -> Sensors:
     table = read_table(path, _is_heading, "x,y,z")
-    table = table if table.header else table._replace(header=_assumed_header(table))
+    table = _with_units(table) if table.header else table._replace(header=_assumed_header(table))
+    if line := next((n for n, row in table.rows.items() if _TOTALS.fullmatch(row[0])), None):
+        raise InputError(f"{path}, line {line}: {table.rows[line][0]!r} is no sensor. Take it out.")
     headings = [parse_heading(cell) for cell in _spelled_out(table.header)]
     columns = _axis_columns(table, headings)
     is_on_earth = "latitude" in columns
@@ -107,6 +113,27 @@ def numbering(cells: Sequence[str]) -> list[int]:
 def _is_heading(cell: str) -> bool:
     heading = parse_heading(cell)
     return heading.meaning not in ("", "aside") or heading.words - UNITS.keys() in ({"e"}, {"n"})
+
+
+def _with_units(table: Table) -> Table:
+    """With a row of units under the header moved into it."""
+    line, row = next(iter(table.rows.items()))
+    if len(table.rows) < 2 or re.search(r"\d", "".join(row)) or not any(map(_is_unit, row)):
+        return table
+    header = [
+        f"{cell} {unit}" if _lacks(cell, unit) else cell
+        for cell, unit in zip_longest(table.header, row, fillvalue="")
+    ]
+    return table._replace(header=header).where(n != line for n in table.rows)
+
+
+def _lacks(cell: str, unit: str) -> bool:
+    heading = parse_heading(cell)
+    return (heading.meaning in _AXES or len(cell) == 1) and not set(words_of(unit)) <= heading.words
+
+
+def _is_unit(cell: str) -> bool:
+    return " ".join(words_of(cell)) in {*UNITS, "°", "deg", "degrees"}
 
 
 def _assumed_header(table: Table) -> list[str]:
@@ -191,7 +218,9 @@ def _order(table: Table, headings: list[Heading]) -> tuple[np.ndarray, int | Non
                     twice = distinct[counts.argmax()]
                     raise InputError(f"{table.path} lists channel {twice} more than once.")
                 orders[column] = np.argsort(numbers)
-            elif any(re.fullmatch(r"[\d.,+-]+", cell) for cell in cells):
+            elif any(re.fullmatch(r"[\d.,+-]+", cell) for cell in cells) or (
+                meaning == "channel" and _is_lettered_out_of_turn(cells)
+            ):
                 raise table.unread(column, "the channels' order", "Give each row a whole number.")
         for column, order in orders.items():
             if (order != next(iter(orders.values()))).any():
@@ -202,6 +231,13 @@ def _order(table: Table, headings: list[Heading]) -> tuple[np.ndarray, int | Non
         if orders:
             return orders[min(orders)], min(orders)
     return np.arange(len(table.rows)), None
+
+
+def _is_lettered_out_of_turn(cells: list[str]) -> bool:
+    """Whether channels such as B, A or A2, B1, A1 might be meant in another order than listed."""
+    found = [re.fullmatch(r"(?:ch\w* )?([a-z])\W?(\d*)", cell.lower()) for cell in cells]
+    keys = [(x[1], int(x[2] or 0)) for x in found if x]
+    return len(set(keys)) == len(cells) and keys != sorted(keys)
 
 
 def _names(table: Table, headings: list[Heading]) -> list[str]:
@@ -231,32 +267,41 @@ def _check_unread(
 ) -> None:
     """A column is passed over if its heading, or else its cells, show that it cannot matter."""
     held, words = table.values(column), heading.words
-    is_property = not heading.meaning and any(map(_PROPERTIES.match, words - {"sensor"}))
-    # Beside x and y, an angle or a distance repeats them, or says which way a sensor faces.
-    if heading.meaning == "aside" or is_property or words & _POLAR or not held:
+    if not held or _is_beside_the_point(table.header[column], heading, len(axes)):
         return
     if words & _SCALES and not all(re.fullmatch(r"1([.,]0*)?", cell) for cell in held):
         raise table.unread(column, "a scale", "Apply it to the positions.")
-    signs = {"+", "-", "n", "s", "e", "w", "north", "south", "east", "west"}
-    is_signed = any(cell.startswith("-") for n in axes.values() for cell in table.text(n))
-    if "latitude" not in axes and not is_signed and held <= signs and held & {"-", "s", "w"}:
-        raise table.unread(column, "a sign", "Write the positions with their signs.")
-    # What all the sensors share moves none of them among the others.
-    if len(set(table.text(column))) == 1 and heading.meaning in ("", "x", "y", "z"):
-        return
+    if "latitude" not in axes and held <= _SIGNS and held & {"-", "s", "w", "south", "west"}:
+        is_signed = any(cell.startswith("-") for n in axes.values() for cell in table.text(n))
+        if not is_signed and held != {"-"}:
+            raise table.unread(column, "a sign", "Write the positions with their signs.")
     cells = np.array(table.text(column))[order].tolist()
-    numbers = numbering(cells)
-    is_channels = len(set(numbers)) == len(cells) and max(numbers) <= MAX_SENSORS
-    in_turn = numbers == sorted(numbers) if numbers else cells == sorted(cells)
-    if (is_channels or words & _WIRING) and not in_turn:
+    # What all the sensors share moves none of them among the others.
+    if len(set(cells)) == 1 and heading.meaning not in ("latitude", "longitude"):
+        return
+    numbers = [] if heading.meaning in _AXES else numbering(cells)
+    is_count = len(set(numbers)) == len(cells) and max(numbers) <= MAX_SENSORS
+    if (is_count or words & _WIRING) and (numbers or cells) != sorted(numbers or cells):
         raise table.unread(column, "the channels' order", "If so, head it alone 'channel'.")
-    if not all(re.fullmatch(r"[+-]?[.,]?\d[\d.,e+-]* ?[^\d\s]*|-|n/?a|nan", x) for x in held):
-        return
-    is_row_count = is_channels and (not words or words <= {"n", "i", "row", "unnamed", "0"})
-    if is_row_count or words & _WIRING:
-        return
-    if heading.meaning or words & _SHIFTS or words & UNITS.keys() or len(axes) < 3:
+    is_numeric = all(re.fullmatch(r"[+-]?[.,]?\d[\d.,e+-]* ?[^\d\s]*|-|n/?a|nan", x) for x in held)
+    is_in_turn = words & _WIRING or (is_count and words <= {"n", "i", "row", "unnamed", "0"})
+    is_length = heading.meaning or words & _SHIFTS or words & UNITS.keys()
+    if is_numeric and not is_in_turn and (is_length or len(axes) < 3):
         raise table.unread(column, "a coordinate", "Head the positions x, y and z.")
+
+
+def _is_beside_the_point(cell: str, heading: Heading, num_axes: int) -> bool:
+    """Whether a heading says that its column holds neither a coordinate nor a channel."""
+    if re.search(r"\b(channel|chan|ch|input|port)\W*$", " ".join(words_of(cell))):
+        return False
+    # An angle or a distance says which way a sensor faces, or repeats the coordinates.
+    is_only_polar = heading.words <= _POLAR | UNITS.keys() | {"elevation"}
+    return bool(
+        heading.meaning == "aside"
+        or (heading.words & _POLAR and (is_only_polar or num_axes == 3))
+        or (heading.words & {"water", "seabed", "bottom"} and num_axes == 3)
+        or (not heading.meaning and _PROPERTIES.search(" ".join(words_of(cell))))
+    )
 
 
 def _check_units(

@@ -29,11 +29,15 @@ def parse_times(
         return _from_numbers(path, cells)
     dates = {line: found for line, cell in cells.items() if (found := _NUMERIC_DATE.search(cell))}
     days = _days(path, dates)
-    seconds = []
-    for line, cell in cells.items():
-        time = _time(path, line, cell.replace(dates[line][0], days[line]) if line in days else cell)
-        seconds.append((time if time.tzinfo else time.replace(tzinfo=zone(line))).timestamp())
-    return np.array(seconds)
+    times = {
+        line: _time(path, line, cell.replace(dates[line][0], days[line]) if line in days else cell)
+        for line, cell in cells.items()
+    }
+    bare = [line for line, time in times.items() if not time.tzinfo]
+    if bare and any(time.utcoffset() for time in times.values()):
+        raise InputError(f"{path}, line {bare[0]}: this time has no zone, but others do. {_ADVICE}")
+    times |= {line: times[line].replace(tzinfo=zone(line)) for line in bare}
+    return np.array([time.timestamp() for time in times.values()])
 
 
 def _from_numbers(path: Path, cells: dict[int, str]) -> np.ndarray:

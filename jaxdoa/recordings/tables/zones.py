@@ -9,7 +9,7 @@ from jaxdoa.core.errors import InputError
 from jaxdoa.recordings.tables.cells import Table
 from jaxdoa.recordings.tables.headings import Heading
 
-OFFSET = r"(?:UTC|GMT) ?[+-]\d\d?(?::?[0-5]\d)?"
+OFFSET = r"(?:UTC|GMT) ?[+-] ?\d\d?(?::?[0-5]\d)?"
 
 _NAMES = (
     r"(?-i:\b([ACEHMNP][SD]T|(AK|A[ECW]|NZ)[SD]T|[CE]ES?T|WET|[BIJK]ST|SAST|MES?Z|MSK|HKT|SGT)\b)"
@@ -19,7 +19,7 @@ _STATED = re.compile(
     rf"\W*(?:all )?time ?(?:s|stamps?|zone)?(?:\W+(?:are|is|in|local|time))*\W+({OFFSET})\W*", re.I
 )
 _HINTS = (
-    rf"{_NAMES}|{OFFSET}|(?<![\d-])[+-]\d\d:\d\d|\blocal\b|\b(utc|gmt|time)[ _]offset"
+    rf"{_NAMES}|{OFFSET}|(?<![\d-])[+-]\d\d:\d\d|\blo[ck]ale?\b|\b(utc|gmt|time)[ _]offset"
     r"|\b(standard|summer|daylight|ship'?s?|eastern|central|mountain|pacific) time"
     r"|\b(time[ _]?zone|tz|time(stamp)?s (are|in))\b(?!(\W+(are|is|in))*\W+(utc|gmt|z)\b).*"
 )
@@ -72,6 +72,8 @@ def _zone_column(table: Table, headings: Sequence[Heading]) -> int | None:
             if heading.words not in ({"zone"}, {"offset"}):
                 raise table.unread(column, "a time zone", "If so, head it 'timezone'.")
             found.append(column)
+        elif heading.words in ({"zone"}, {"offset"}, {"dst"}) and _could_be_hours(held):
+            raise table.unread(column, "a time zone", _ADVICE)
     # A name beside an offset adds nothing.
     offsets = [n for n in found if all(map(_parsed, table.values(n)))]
     if len({tuple(map(_parsed, table.text(n))) for n in offsets}) > 1:
@@ -79,12 +81,17 @@ def _zone_column(table: Table, headings: Sequence[Heading]) -> int | None:
     return next(iter(offsets or found), None)
 
 
+def _could_be_hours(held: set[str]) -> bool:
+    """One offset, or two if the clocks changed."""
+    return len(held) <= 2 and any(re.fullmatch(r"[+-]?(0?[1-9]|1[0-4])([.,]\d+)?", x) for x in held)
+
+
 @cache
 def _parsed(text: str) -> tzinfo | None:
     """A bare number is no offset: programs differ on its sign, and on its unit."""
     if text.upper() in ("UTC", "GMT", "Z", "0"):
         return UTC
-    found = re.fullmatch(r"(?:UTC|GMT)? ?([+-])(0\d|1[0-4]|\d(?!\d))(?::?([0-5]\d))?", text, re.I)
+    found = re.fullmatch(r"(?:UTC|GMT)? ?([+-]) ?(0\d|1[0-4]|\d(?!\d))(?::?([0-5]\d))?", text, re.I)
     if not found:
         return None
     offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
