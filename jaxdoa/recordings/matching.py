@@ -13,7 +13,8 @@ from jaxdoa.core.errors import InputError
 from jaxdoa.recordings.geometry import geometry_of, listed_sensors
 from jaxdoa.recordings.opening import Paths, open_recording
 from jaxdoa.recordings.recording import Recording
-from jaxdoa.recordings.tables.sensors import Sensors, numbering
+from jaxdoa.recordings.tables.labels import numbering
+from jaxdoa.recordings.tables.sensors import Sensors
 
 
 class _Code(NamedTuple):
