@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
-from numpy.lib.stride_tricks import as_strided
 
 from jaxdoa.core.devices import by_trial
 
@@ -56,27 +55,17 @@ def _buffer(trials: np.ndarray, part: range, room: int, reach: int) -> tuple[np.
     line = _ALIGNMENT_BYTES // dtype.itemsize
     length = (-(-room * size // line) + 1) * line
     if trials.flags.c_contiguous and trials.dtype == dtype:
-        flat, early = _whole_lines(trials.reshape(-1))
-        start = early + part.start * size
-        first = min(start - start % line, len(flat) - length)
-        if first >= 0 and start + reach * size <= len(flat):
+        flat, start = trials.reshape(-1), part.start * size
+        # JAX reads in place only from an aligned address, and a view must lie within the array.
+        early = flat.ctypes.data % _ALIGNMENT_BYTES // flat.itemsize
+        first = min(start, len(flat) - length)
+        first -= (early + first) % line
+        if first >= 0 and start + max(reach, len(part)) * size <= first + length:
             return flat[first : first + length], start - first
     # The room that is never written costs no memory.
     padded, given = aligned_empty((length,), dtype), trials[part.start : part.stop]
     padded[: given.size].reshape(given.shape)[...] = given
     return padded, 0
-
-
-def _whole_lines(flat: np.ndarray) -> tuple[np.ndarray, int]:
-    """A view of all the cache lines that `flat` touches, and where it starts in them.
-
-    What is added at each end shares a line, and so a page, with the array. It is never used.
-    """
-    line = _ALIGNMENT_BYTES // flat.itemsize
-    early = flat.ctypes.data % _ALIGNMENT_BYTES // flat.itemsize
-    first = as_strided(flat, (early + 1,), (-flat.itemsize,), writeable=False)[early:]
-    length = -(-(early + len(flat)) // line) * line
-    return as_strided(first, (length,), (flat.itemsize,), writeable=False), early
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

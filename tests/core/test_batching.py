@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from jax import lax
 
 from jaxdoa.core import batching, devices
+from jaxdoa.core.windows import window
 
 
 @pytest.fixture
@@ -80,3 +81,17 @@ def test_an_accelerators_chunk_is_sized_by_what_a_trial_needs(small_accelerator,
     run = jax.jit(lambda trials: batching.map_trials(lambda x: x, solve, trials, 1))
     needed = run.lower(np.ones((5000, 32), np.float32)).compile().memory_analysis()
     assert 8 * 32**2 * 4 < needed.temp_size_in_bytes < 2**22 / 8
+
+
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 16), st.integers(1, 40), st.integers(0, 39), st.integers(1, 20))
+def test_a_window_never_reaches_outside_the_users_array(skipped, count, first, room):
+    whole = np.full(skipped + 5 * count + 32, -1, np.float32)
+    trials = whole[skipped : skipped + 5 * count].reshape(count, 5)
+    trials[:] = np.arange(trials.size).reshape(count, 5)
+    part = range(count)[first % count :][:room]
+    found = window(trials, [part], room, reach=1)
+    held = found.flat[found.span[0] :][: 5 * len(part)]
+    np.testing.assert_array_equal(held, trials[part].ravel())
+    assert found.flat.ctypes.data % 64 == 0
+    assert not np.shares_memory(found.flat, whole) or found.flat.min() >= 0
