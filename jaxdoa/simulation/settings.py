@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -43,7 +43,22 @@ class Settings(BaseModel, metaclass=_Checked):
             for key in values:
                 if key not in cls.model_fields:
                     raise unknown_name("key", key, cls.model_fields)
-        return {key: plain(value) for key, value in values.items()}
+        fields = cls.model_fields
+        return {
+            key: _whole(plain(x), fields[key].annotation) if key in fields else plain(x)
+            for key, x in values.items()
+        }
+
+
+def _whole(value: Any, kind: Any) -> Any:
+    """In TOML, as in Python, a count written as 1e4 is a float."""
+    if isinstance(value, float) and value.is_integer() and _numbers_in(kind) == {int}:
+        return int(value)
+    return value
+
+
+def _numbers_in(kind: Any) -> set[type]:
+    return {kind} if kind in (int, float) else set().union(*map(_numbers_in, get_args(kind)))
 
 
 Kind = TypeVar("Kind", bound=Settings)

@@ -1,7 +1,6 @@
 """What can be known of a GPU without one: its programs' text, and their answers on a CPU."""
 
 import re
-from contextlib import suppress
 
 import jax
 import numpy as np
@@ -37,6 +36,9 @@ def as_on_a_gpu(monkeypatch):
 def faults(function, *shapes, dtype=np.complex64):
     """Products in TF32, callbacks, and library calls that take one matrix at a time."""
     traced = jax.jit(function).trace(*(jax.ShapeDtypeStruct(x, dtype) for x in shapes))
+    # Where there is no GPU, a callback cannot even be lowered for one.
+    if "callback" in str(traced.jaxpr):
+        return {"callback"}
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*f32.*", text)
     found = {"TF32" for product in products if "HIGHEST" not in product}
@@ -53,9 +55,7 @@ def test_the_reading_finds_each_fault():
 
     found = " ".join(faults(faulty, (2, 33, 33)))
     assert all(word in found for word in ("TF32", "_eig_", "syevd"))
-    # Where there is no GPU, a callback cannot even be lowered for one.
-    with suppress(ValueError):
-        assert faults(lambda x: jax.debug.callback(print, x), (2,))
+    assert faults(lambda x: jax.debug.callback(print, x), (2,)) == {"callback"}
 
 
 @pytest.mark.parametrize("method", list(jaxdoa.METHODS))

@@ -1,5 +1,7 @@
 """Each kind of bad input gets an `InputError` that names its cause."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,10 +75,13 @@ def test_traced_positions_are_refused():
 
 
 def test_the_advice_for_a_covariance_can_be_followed():
-    with pytest.raises(InputError) as refusal:
+    with pytest.raises(InputError, match=r"jaxdoa\.\w+") as refusal:
         estimate(**{**GOOD, "snapshots": COVARIANCE})
-    named = "estimate_from_covariance" in str(refusal.value)
-    assert not named or hasattr(jaxdoa, "estimate_from_covariance")
+    advised = getattr(jaxdoa, re.search(r"jaxdoa\.(\w+)", str(refusal.value))[1])
+    found = advised(COVARIANCE, GOOD["array"], DATA.shape[-1], "cbf", 1)
+    np.testing.assert_allclose(
+        found.angles, estimate(DATA[0], GOOD["array"], "cbf", 1).angles, atol=0.01
+    )
 
 
 def test_big_endian_snapshots_give_the_same_angles():

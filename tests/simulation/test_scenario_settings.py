@@ -1,4 +1,6 @@
 import pickle
+import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -116,11 +118,28 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=400)
-@given(st.sampled_from(KEYS), VALUES, st.booleans())
-def test_any_value_is_refused_or_survives_being_saved(key, value, swept):
-    try:
-        scenario = BASE.replace({"sweep": {key: [value]}} if swept else {key: value})
-    except InputError:
-        return
-    assert Scenario.model_validate_json(scenario.model_dump_json()) == scenario
+def test_any_value_is_refused_by_name_or_survives_being_saved():
+    outcomes = Counter()
+
+    @settings(derandomize=True, deadline=None, max_examples=400)
+    @given(
+        st.sampled_from(KEYS), st.integers(1, 6).map(float) | st.just([60]) | VALUES, st.booleans()
+    )
+    def check(key, value, swept):
+        try:
+            scenario = BASE.replace({"sweep": {key: [value]}} if swept else {key: value})
+        except InputError as refusal:
+            assert any(part in str(refusal) for part in re.findall("[a-z_]+", key)), refusal
+            outcomes["refused"] += 1
+        else:
+            assert Scenario.model_validate_json(scenario.model_dump_json()) == scenario
+            outcomes["accepted"] += 1
+
+    check()
+    assert outcomes["accepted"] and outcomes["refused"]
+
+
+def test_a_count_may_be_written_with_an_exponent():
+    assert BASE.replace({"trials": 1e4, "array.sensors": 8.0}).trials == 10_000
+    with pytest.raises(InputError, match=r"trials: .*integer, not 2\.5"):
+        BASE.replace({"trials": 2.5})
