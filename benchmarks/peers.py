@@ -28,7 +28,7 @@ class Search(NamedTuple):
 
     @classmethod
     def of(cls, array: SensorArray, sources: int, elevation: bool = False) -> "Search":
-        """A 1° grid is as fine as a short array's accuracy, and longer lines need 0.1°."""
+        """A 1° grid finds a short array's peaks, and longer lines get 0.1°."""
         if array.is_line:
             angles = np.linspace(0, 180, 181 if len(array) <= 10 else 1801)
         else:
@@ -45,7 +45,16 @@ class Search(NamedTuple):
         """With elevations this is right for one source only."""
         inner = heights[1:-1]
         tops = np.where((inner > heights[:-2]) & (inner >= heights[2:]), inner, 0)
-        return self.angles[1:-1][np.argpartition(tops, -self.sources)[-self.sources :]]
+        return _between_points(
+            self.angles, heights, 1 + np.argpartition(tops, -self.sources)[-self.sources :]
+        )
+
+
+def _between_points(angles: np.ndarray, heights: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    """A parabola through the inverse heights, so that our choice of grid does not limit a peer."""
+    before, top, after = 1 / np.take(heights, np.add.outer([-1, 0, 1], peaks), mode="wrap")
+    offsets = (before - after) / (2 * (before - 2 * top + after) + 1e-300)
+    return angles[peaks] + (angles[1] - angles[0]) * offsets.clip(-0.5, 0.5)
 
 
 def each(solve: Callable[[Any], Any]) -> Peer:
@@ -89,7 +98,12 @@ def room_finder(
 
     def locate(spectra: np.ndarray, bins: Any) -> np.ndarray:
         finder.locate_sources(spectra, num_src=search.sources, freq_bins=bins)
-        return np.resize(np.rad2deg(finder.azimuth_recon) % 360, search.sources)
+        found = np.rad2deg(finder.azimuth_recon)
+        if not search.elevations.any():
+            found = _between_points(
+                search.angles, finder.grid.values, np.array(finder.src_idx, int)
+            )
+        return np.resize(found % 360, search.sources)
 
     return locate
 
