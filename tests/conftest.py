@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 
+import pytest
 from hypothesis.internal.conjecture import providers
 
 # Otherwise even seeded examples depend on the constants in whichever of our modules are loaded.
@@ -29,3 +30,20 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+# What leans most on JAX's own workings, and one pass through each interface.
+ON_THE_NEWEST_JAX = (
+    "tests/core/",
+    "tests/bounds/test_bound_transforms.py",
+    "tests/estimators/test_long_trials.py",
+    "test_a_pages_examples_run[README.md]",
+    "test_a_damaged_cache_is_rebuilt_once",
+    "test_two_devices_give_the_scores_of_one",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(part in item.nodeid for part in ON_THE_NEWEST_JAX):
+            item.add_marker("newest_jax")
