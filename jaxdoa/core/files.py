@@ -22,10 +22,21 @@ def checked_target(path: str | Path) -> Path:
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path of the same name, which takes `path`'s place if the block succeeds."""
     path = checked_target(path)
-    with TemporaryDirectory(dir=path.parent, prefix=".jaxdoa-") as folder:
+    with writing(path), TemporaryDirectory(dir=path.parent, prefix=".jaxdoa-") as folder:
         scratch = Path(folder, path.name)
         yield scratch
         os.replace(scratch, path)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in the system's errors, such as a full disk, which come without a name."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, f"Cannot write {path}: {os.strerror(error.errno)}") from error
 
 
 def require_version(path: str | Path, version: Any, newest: int) -> None:

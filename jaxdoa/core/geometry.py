@@ -16,6 +16,8 @@ from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.matrices import phasor
 
 MAX_SENSORS = 4096
+MAX_DENSE_SENSORS = 1024
+"""For work on several matrices of sensors x sensors, which then stays under 1.5 GB."""
 
 # Positions are surveyed and typed with rounding: these are the departures still counted as none.
 _OFF_LINE_SHARE_OF_APERTURE = 1e-3

@@ -14,6 +14,7 @@ from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Manifold
 
 MAX_GRID_POINTS = 65536
+_MAX_STEERING_ELEMENTS = 2**25
 _FEWEST_POINTS = 48
 _LARGEST_TABLE = 2**22
 # Below this many sensors, multiplying by the whole table is faster than merging its equal rows.
@@ -93,6 +94,14 @@ def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
 @jax.jit
 def _grid_in_degrees(manifold: Manifold) -> tuple[jax.Array, jax.Array]:
     return manifold.to_degrees(manifold.grid)
+
+
+def grid_vectors(array: SensorArray) -> np.ndarray:
+    """Of shape (points, 3): what the array senses of each direction in a search over all."""
+    layout = _lay_out(array, Search(elevation=True))
+    axes = {Line: array.sensed_axes, Plane: layout.frame, Sphere: np.eye(3)}[layout.chart]
+    vectors = np.atleast_2d(layout.vectors)
+    return vectors.T @ axes[: len(vectors)]
 
 
 def _lay_out(array: SensorArray, search: Search) -> _Layout:
@@ -180,6 +189,11 @@ def _checked_size(points: float, array: SensorArray) -> int:
             f"The grid would need {points:.0f} points, and the limit is {MAX_GRID_POINTS}. The "
             f"aperture is {array.aperture:.4g} wavelengths: are positions and wavelength in the "
             "same unit?"
+        )
+    if points * len(array) > _MAX_STEERING_ELEMENTS:
+        raise InputError(
+            f"The grid would need {points:.0f} points, and with {len(array)} sensors the limit is "
+            f"{_MAX_STEERING_ELEMENTS // len(array)}. Use fewer sensors, or a coarser grid."
         )
     return max(_FEWEST_POINTS, int(np.ceil(points - 1e-6)))
 

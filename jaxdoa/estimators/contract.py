@@ -95,3 +95,5 @@ class Method:
     """The most sources that it can find with a given `SensorArray`."""
     tests_plainness: bool = False
     """For shipped methods: the covariance is enough only if a long trial is shown to be plain."""
+    max_sensors: int | None = None
+    """By default 1024, or 4096 if it `is_thin`."""

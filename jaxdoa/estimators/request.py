@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxdoa.core.errors import InputError, is_integer
-from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.geometry import MAX_DENSE_SENSORS, MAX_SENSORS, SensorArray
 from jaxdoa.core.grids import Search
 from jaxdoa.estimators.checks import rectangular
 from jaxdoa.estimators.contract import Method
@@ -24,6 +24,12 @@ def checked_count(num_sources: Any, name: str, method: Method, array: SensorArra
     if method.needs_uniform_line and not array.is_uniform:
         raise InputError(
             f"{name} needs evenly spaced sensors on a line, and these are not. Try music."
+        )
+    largest = method.max_sensors or (MAX_SENSORS if method.is_thin else MAX_DENSE_SENSORS)
+    if len(array) > largest:
+        raise InputError(
+            f"{name} takes at most {largest} sensors, not {len(array)}. Use fewer, or "
+            "try cbf or music."
         )
     if num_sources is None:
         if method.counts:

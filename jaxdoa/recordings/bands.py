@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Complex, Float
 
@@ -16,11 +15,11 @@ from jaxdoa.estimators.table import METHODS
 from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration
-from jaxdoa.recordings.directions import vectors_of
+from jaxdoa.recordings.directions import steering_of
 from jaxdoa.recordings.impulses import Blanker, is_a_source
 from jaxdoa.recordings.narrowband import Narrowband, narrowband
 from jaxdoa.recordings.recording import Recording
-from jaxdoa.recordings.searching import solved
+from jaxdoa.recordings.searching import estimate_at_any_size, solved
 from jaxdoa.recordings.smearing import joined
 from jaxdoa.recordings.wideband import Wideband, wideband
 
@@ -53,6 +52,8 @@ class SolvedBand(NamedTuple):
     snapshots: Complex[np.ndarray, "bins n l"]
     ratios: Float[np.ndarray, " bins"]
     """Each bin's frequency, over `frequency`."""
+    array: SensorArray
+    """With the wavelength that was searched, at `frequency`."""
 
 
 def solve_wide(
@@ -65,11 +66,14 @@ def solve_wide(
     if calibration:
         wide = wide._replace(snapshots=calibration.apply(wide.snapshots, centroids))
     given = wide.snapshots, SensorArray(settings["positions"]), wide.frequencies, settings["speed"]
-    found = _counted(partial(estimate_wideband, *given, centroids=centroids), request)
+    of_bins: Any = {"centroids": centroids, "bin_width": wide.bin_width}
+    solve = partial(estimate_at_any_size, estimate_wideband, *given, **of_bins)
+    found = _counted(solve, request)
     powers = np.asarray(found.bin_powers, float)[found.valid] + np.finfo(float).tiny
     own = powers @ centroids / powers.sum(axis=1)
     stretch, ratios = np.ones_like(own), centroids / frequency
-    return SolvedBand(found, wide, wide.rejected, frequency, own, stretch, wide.snapshots, ratios)
+    bins = wide.snapshots, ratios, SensorArray(settings["positions"], settings["speed"] / frequency)
+    return SolvedBand(found, wide, wide.rejected, frequency, own, stretch, *bins)
 
 
 def solve_narrow(
@@ -80,7 +84,7 @@ def solve_narrow(
     narrow = _calibrated(narrow, calibration)
     found = _counted(partial(_estimate_narrow, narrow), request)
     frequency, own = narrow.frequency, _own_frequencies(narrow, found)
-    one_bin = narrow.snapshots[None], np.ones(1)
+    one_bin = narrow.snapshots[None], np.ones(1), narrow.array
     return SolvedBand(found, narrow, blanked, frequency, own, frequency / own, *one_bin)
 
 
@@ -90,19 +94,24 @@ def _counted(solve: Callable[..., Estimate], request: Request) -> Estimate:
     # The default is spelt out, so that another rate needs no program of its own.
     for_auto = {"false_alarm": FALSE_ALARM} | counting
     if count is not None or (method in METHODS and METHODS[method].counts):
-        return solved(
-            solve(method, count, **(for_auto if method == "auto" else counting) | options)
-        )
-    search = {key: value for key, value in options.items() if key in Search._fields}
+        options = (for_auto if method == "auto" else counting) | options
+        return solved(solve(method=method, num_sources=count, **options))
+    search = search_part(options)
     if method in _MODEL_EVERY_SOURCE:
         search["sector"] = None
-    found = solved(solve("auto", None, **for_auto | search))
-    return solved(solve(method, int(found.valid.sum()), **options)) if found.valid.any() else found
+    found = solved(solve(method="auto", num_sources=None, **for_auto | search))
+    count = int(found.valid.sum())
+    return solved(solve(method=method, num_sources=count, **options)) if count else found
 
 
-def _estimate_narrow(band: Narrowband, method: str, count: int | None, **options: Any) -> Estimate:
-    found = jax.device_get(estimate(band.snapshots, band.array, method, count, **options))
-    return joined(found, band) if count is None else found
+def search_part(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that any method takes."""
+    return {key: value for key, value in options.items() if key in Search._fields}
+
+
+def _estimate_narrow(band: Narrowband, **options: Any) -> Estimate:
+    found = estimate_at_any_size(estimate, band.snapshots, band.array, **options)
+    return joined(found, band) if options["num_sources"] is None else found
 
 
 def _without_impulses(recording: Recording, settings: Any, method: str) -> tuple[Narrowband, float]:
@@ -132,9 +141,8 @@ def _own_frequencies(narrow: Narrowband, found: Estimate) -> np.ndarray:
     """The data fix only frequency times cosine, and sources in one band differ in frequency."""
     levels = narrow.covariance.diagonal().real
     usable = (levels > 0) & (np.asarray(found.faults) & Fault.DEAD == 0)
-    vectors = vectors_of(narrow.array, found.angles, found.elevations)
     scale = usable / np.sqrt(np.where(usable, levels, 1))
-    steering = np.exp(2j * np.pi * narrow.array.coordinates @ vectors[found.valid].T)
+    steering = steering_of(narrow.array, found, 1.0)
     beams = np.linalg.pinv((scale * np.asarray(found.gains))[:, None] * steering) * scale
     power, moment = (
         ((beams @ matrix) * beams.conj()).sum(axis=1).real

@@ -1,6 +1,6 @@
 """Bearing-time records, written a frame at a time so that stopping loses no finished row."""
 
-import csv
+import io
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.files import replacing, require_version
+from jaxdoa.core.files import replacing, require_version, writing
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Status
 from jaxdoa.recordings.formats import existing_file, reading
@@ -62,16 +62,13 @@ class RecordWriter:
         values = frame._asdict() | {"true_angle": true_angle}
         rows = _table_rows(frame, self._angle, true_angle)
         if self._count:
-            self._record.seek(0, 2)
-            for name in self._order:
-                self._record.write(np.asarray(values[name], _VARIABLES[name][0]).tobytes())
+            cells = (np.asarray(values[name], _VARIABLES[name][0]) for name in self._order)
+            _append(self._record, b"".join(cell.tobytes() for cell in cells))
             self._record.seek(_ROW_COUNT_OFFSET)
             self._record.write((self._count + 1).to_bytes(4, "big"))
-            self._record.flush()
         else:
             self._begin(frame, values, list(rows[0]))
-        csv.writer(self._table).writerows(row.values() for row in rows)
-        self._table.flush()
+        _append(self._table, "".join(",".join(row.values()) + "\r\n" for row in rows).encode())
         self._count += 1
 
     def _begin(self, frame: Frame, values: dict[str, Any], header: list[str]) -> None:
@@ -101,8 +98,22 @@ class RecordWriter:
                 self._order = [name for name in file.variables if name in _VARIABLES]
         with replacing(self._table_path) as scratch:
             scratch.write_bytes(",".join(header).encode() + b"\r\n")
-        self._record = self._files.enter_context(self._path.open("r+b"))
-        self._table = self._files.enter_context(self._table_path.open("a", newline=""))
+        self._record, self._table = (
+            self._files.enter_context(io.FileIO(path, "r+"))
+            for path in (self._path, self._table_path)
+        )
+
+
+def _append(file: io.FileIO, stored: bytes) -> None:
+    """All of it or, if the disk fills, none."""
+    end = file.seek(0, io.SEEK_END)
+    with writing(Path(file.name)):
+        try:
+            while stored:
+                stored = stored[file.write(stored) :]
+        except OSError:
+            file.truncate(end)
+            raise
 
 
 def _attribute(value: Any) -> Any:

@@ -41,6 +41,14 @@ class Calibration:
     is_blind: bool = True
     """True if no known bearing fixed the phase ramp."""
 
+    @classmethod
+    def of_equal_sensors(
+        cls, positions: Any, band: tuple[float, float], channels: Sequence[int]
+    ) -> "Calibration":
+        """Gains of 1 and no delays, at the band's middle."""
+        ones = np.ones(len(positions))
+        return cls(ones + 0j, 0 * ones, sum(band) / 2, band, positions, channels)
+
     def response(self, frequencies: Any) -> Complex[np.ndarray, "bins n"]:
         """Each sensor's response at each frequency, in Hz."""
         detuning = np.ravel(frequencies).astype(float) - self.reference

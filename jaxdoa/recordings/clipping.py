@@ -1,9 +1,12 @@
 """Finds clipping without knowing the recorder's full scale."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float, Inexact
+
+from jaxdoa.recordings.recording import Recording, channels_are
 
 _MARGIN_FOR_CHANCE = 5
 # Even a slow tone, rounded to whole numbers, dwells only 2.4 times as long on its top value as on
@@ -47,13 +50,42 @@ def _piled_up(counts: Counter[float]) -> int:
     return top if top >= _PILE_UP_RATIO * second + _MARGIN_FOR_CHANCE else 0
 
 
-def is_clipped(samples: np.ndarray) -> bool:
+def count_clipped(samples: np.ndarray) -> Float[np.ndarray, " n"]:
     """Counting the next value in is slow, so only channels that repeat an extreme are counted."""
     values = samples.view(samples.real.dtype)
     ends = (values.max(axis=1, keepdims=True), values.min(axis=1, keepdims=True))
-    suspects = samples[np.count_nonzero((values == ends[0]) | (values == ends[1]), axis=1) > 4]
-    if not suspects.size:
-        return False
-    extremes = Extremes(len(suspects))
-    extremes.add(suspects)
-    return bool(extremes.clipped_share.any())
+    is_suspect = np.count_nonzero((values == ends[0]) | (values == ends[1]), axis=1) > 4
+    counts = np.zeros(len(samples))
+    if is_suspect.any():
+        extremes = Extremes(is_suspect.sum())
+        extremes.add(samples[is_suspect])
+        counts[is_suspect] = extremes.clipped_share * samples.shape[1]
+    return counts
+
+
+class ClippingWatch:
+    """Counts the clipped samples of `recording` as it is read, which spares a pass of its own."""
+
+    def __init__(self, source: Recording) -> None:
+        self._source, self._counts, self._seen = source, np.zeros(source.num_channels), 0
+
+    @property
+    def recording(self) -> Recording:
+        return replace(self._source, fetch=self._fetch)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self._counts.any():
+            return []
+        return [
+            f"{channels_are(np.compress(self._counts > 0, self._source.channels))} clipped, in up "
+            f"to {100 * self._counts.max() / self._seen:.2g}% of the samples. Clipping makes false "
+            "sources: choose a stretch without it, or record at a lower gain."
+        ]
+
+    def _fetch(self, first: int, last: int) -> np.ndarray:
+        samples = self._source.read(first, last)
+        if last > self._seen:
+            self._counts += count_clipped(samples[:, max(self._seen - first, 0) :])
+            self._seen = last
+        return samples

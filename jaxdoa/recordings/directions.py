@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Complex, Float
 
 from jaxdoa.core.angles import unit_vectors
 from jaxdoa.core.geometry import SensorArray
@@ -31,6 +31,12 @@ def vectors_toward(
     around, up = np.deg2rad(np.broadcast_arrays(azimuths, elevations), dtype=float)
     units = np.moveaxis(unit_vectors(around, up, np), 0, -1)
     return units @ array.principal_axes.T @ array.principal_axes
+
+
+def steering_of(array: SensorArray, found: Any, ratios: Any) -> Complex[np.ndarray, "bins n z"]:
+    """Of an estimate's sources, at each of these multiples of the array's frequency."""
+    vectors = vectors_of(array, found.angles, found.elevations)[found.valid]
+    return np.exp(2j * np.pi * np.multiply.outer(ratios, array.coordinates @ vectors.T))
 
 
 def angles_toward(array: SensorArray, azimuths: Any) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 from typing import Any
 
-import jax
+import numpy as np
 
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.estimators.thresholds import default_slots
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration
+from jaxdoa.recordings.drift import Drift
 from jaxdoa.recordings.framing import Heard
 from jaxdoa.recordings.learning import Learner
 from jaxdoa.recordings.offsets import offset_of
+from jaxdoa.recordings.searching import estimate_at_any_size
 
 CALIBRATING_METHODS = ("auto", "selfcal", "robust")
 # For a method that cannot count.
@@ -40,6 +42,9 @@ class Finder:
         self._options, self._given_offset = options, offset_of(given, speed)
         if options["method"] in CALIBRATING_METHODS:
             options["calibrate"] = learner is not None
+        self._drift = Drift(array)
+        self.changes: np.ndarray | None = None
+        """Of the sensors' responses, from when the given calibration was first seen not to fit."""
         most = default_slots(len(array))
         self._counts = options["method"] == "auto"
         if num_sources is not None:
@@ -66,14 +71,17 @@ class Finder:
         divisor = learner.divisor if learner else self._given
         snapshots = divisor.apply(wide.snapshots, wide.frequencies) if divisor else wide.snapshots
         given = snapshots, self._array, wide.frequencies, self._speed
-        options: dict[str, Any] = {"centroids": wide.centroids}
+        options: dict[str, Any] = {"centroids": wide.centroids, "bin_width": wide.bin_width}
         if self._counts and learner:
             options["gain_threshold"] = 0.0 if learner.is_due else _SUDDEN_CHANGE
-        found: Any = jax.device_get(estimate_wideband(*given, **options | self._options))
+        found = estimate_at_any_size(estimate_wideband, *given, **options | self._options)
         self._options["start"] = found
         if found.valid.all() and len(found.valid) < self.num_slots:
             self._options["max_sources"] = self.num_slots
             return self.find(heard)
         if learner and found.valid.any() and not heard.clipped:
             learner.add(found, wide)
+        if self._given and not (heard.clipped or self.changes is not None):
+            self._drift.add(found, snapshots, wide.centroids * self._array.wavelength / self._speed)
+            self.changes = changes if ((changes := self._drift.changes) != 1).any() else None
         return found

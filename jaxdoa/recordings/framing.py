@@ -9,12 +9,15 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.recordings.clipping import is_clipped
+from jaxdoa.core.geometry import SensorArray
+from jaxdoa.recordings.clipping import count_clipped
 from jaxdoa.recordings.recording import Recording, checked_edges, checked_positive
 from jaxdoa.recordings.wideband import Wideband, wideband
 
 _MAX_FRAME_ELEMENTS = 2**24
 _SNAPSHOTS_WANTED = 200
+# Of the array by a wave. The transforms, of which a frame holds four, then last for four.
+_FEWEST_CROSSINGS = 10
 # How far the reading may run ahead, in snapshots' values and in frames.
 _ELEMENTS_AHEAD, _MOST_FRAMES_AHEAD = 2**22, 64
 
@@ -81,15 +84,19 @@ class Framer:
         is_finite = bool(np.isfinite(samples).all())
         usable = samples if is_finite else np.zeros_like(samples)
         wide = wideband(Recording.from_samples(usable, self._rate, self._carrier), **self._settings)
-        return Heard(wide, is_finite, is_clipped(samples))
+        return Heard(wide, is_finite, bool(count_clipped(samples).any()))
 
 
-def frame_samples(frame: float | None, band: Any, rate: float, num_channels: int) -> int:
+def frame_samples(
+    frame: float | None, band: Any, rate: float, array: SensorArray, speed: float
+) -> int:
     """How many samples a frame of so many seconds, or of the default length, holds."""
-    longest = _MAX_FRAME_ELEMENTS // num_channels
+    longest = _MAX_FRAME_ELEMENTS // len(array)
     low, high = checked_edges(band)
     if frame is None:
-        return min(round(max(1, round(_SNAPSHOTS_WANTED / (high - low))) * rate), longest)
+        crossings = _FEWEST_CROSSINGS * array.aperture / checked_positive(speed, "The speed")
+        seconds = max(1, round(_SNAPSHOTS_WANTED / (high - low)), round(crossings))
+        return min(round(seconds * rate), longest)
     if checked_positive(frame, "The frame") * rate > longest + 0.5:
         raise InputError(f"A frame of these samples can last {longest / rate:.4g} s at most.")
     return max(1, round(frame * rate))

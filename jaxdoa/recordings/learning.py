@@ -1,6 +1,5 @@
 """Carries a blind calibration from frame to frame."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.recordings.cables import correlations, with_cables
 from jaxdoa.recordings.calibration import Calibration
-from jaxdoa.recordings.directions import vectors_of
+from jaxdoa.recordings.directions import steering_of
 from jaxdoa.recordings.wideband import Wideband
 
 # Old frames fade, so that a drift is followed.
@@ -28,17 +27,12 @@ class Learner:
     Each frame is divided by `divisor` first, so that the solver fits only what is still wrong.
     """
 
-    def __init__(
-        self, array: SensorArray, band: tuple[float, float], channels: Sequence[int]
-    ) -> None:
-        """The array's wavelength is that of the band's middle."""
-        ones, self._array = np.ones(len(array)), array
-        self._mean = Calibration(
-            ones + 0j, 0 * ones, sum(band) / 2, band, array.positions, channels
-        )
+    def __init__(self, array: SensorArray, start: Calibration) -> None:
+        """The array's wavelength is that of the calibration's reference."""
+        self._array, self._mean = array, replace(start, is_blind=True)
         self._correlations: Any = 0.0
         self._frequencies = np.zeros(0)
-        self._evidence, self._noise = 0.0, ones
+        self._evidence, self._noise = 0.0, np.ones(len(array))
         self._num_fits = self._frames_waited = 0
         self.offset = 0.0
         """The largest `ramp_std` so far. A later fit sees only what is left of the errors."""
@@ -83,12 +77,9 @@ class Learner:
         gains = mean.gains + weight * (divisor * residual.response(mean.reference)[0] - mean.gains)
         self._mean = replace(mean, gains=gains, delays=mean.delays + weight * delays)
 
-        vectors = vectors_of(self._array, found.angles, found.elevations)[found.valid]
-        cycles = np.multiply.outer(
-            wide.centroids / mean.reference, self._array.coordinates @ vectors.T
-        )
+        steering = steering_of(self._array, found, wide.centroids / mean.reference)
         self._frequencies, response = wide.frequencies, self._mean.response(wide.frequencies)
-        heard = correlations(wide.snapshots, np.exp(2j * np.pi * cycles), response)
+        heard = correlations(wide.snapshots, steering, response)
         self._correlations += weight * (heard / np.abs(heard).mean() - self._correlations)
 
 

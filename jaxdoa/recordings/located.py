@@ -11,14 +11,15 @@ from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Fault, Status
 from jaxdoa.estimators.diagnosis import Diagnosis
 from jaxdoa.estimators.diagnosis.twins import Direction, in_words
-from jaxdoa.recordings.directions import cosines
+from jaxdoa.recordings.directions import cosines, vectors_of
+from jaxdoa.recordings.layout import LARGEST_UNIT_IN_METRES, about_the_layout
 from jaxdoa.recordings.narrowband import Narrowband
+from jaxdoa.recordings.recording import channels_are
 from jaxdoa.recordings.wideband import Wideband
 
 # In beamwidths.
 _SMEAR_OF_NOTE = 0.25
 _SHIFT_OF_NOTE = 0.05
-_SMALLEST_APERTURE_WAVELENGTHS = 0.1
 
 
 class Located(NamedTuple):
@@ -80,25 +81,27 @@ class Located(NamedTuple):
     @property
     def warnings(self) -> list[str]:
         """Everything that should temper trust in the angles."""
-        return [*self.band.warnings, *_about_the_fit(self), *_about_each_source(self)]
+        layout = about_the_layout(self.array, self.channels, _spans_the_array(self))
+        return [*self.band.warnings, *layout, *_about_the_fit(self), *_about_each_source(self)]
+
+
+def _spans_the_array(located: Located) -> bool:
+    """Whether a source shows the delays across the array that its positions imply."""
+    found = located.estimate
+    vectors = vectors_of(located.array, found.angles, found.elevations)[found.valid]
+    is_slow = np.linalg.norm(vectors, axis=1) > LARGEST_UNIT_IN_METRES
+    return bool(is_slow.any() and found.status == Status.OK)
 
 
 def _about_the_fit(located: Located) -> Iterator[str]:
-    status, aperture = Status(int(located.estimate.status)), located.array.aperture
+    status = Status(int(located.estimate.status))
     # The doubts say more than these statuses do.
     if status not in (Status.OK, Status.UNMODELLED, Status.ALIASED):
         yield status.advice
     yield from located.diagnosis.reasons
     sensors = list(zip(located.channels, located.sensor_flags, strict=True))
     for fault in dict.fromkeys(word for _, flags in sensors for word in flags):
-        *others, last = (str(channel) for channel, flags in sensors if fault in flags)
-        which = f"Channels {', '.join(others)} and {last} are" if others else f"Channel {last} is"
-        yield f"{which} {fault}."
-    if aperture < _SMALLEST_APERTURE_WAVELENGTHS:
-        yield (
-            f"The array is only {aperture:.2g} wavelengths long. Check the speed, the band, and "
-            "that the positions are in metres."
-        )
+        yield f"{channels_are(channel for channel, flags in sensors if fault in flags)} {fault}."
     ratios = located.estimate.speed_ratios
     if ratios is not None and (ratios < 1.001).any():
         yield "A speed is at the lowest that was searched, half of the one given. Lower --speed."

@@ -1,13 +1,14 @@
 """From a recording to its sources and the state of its sensors, over any band."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.geometry import SensorArray
-from jaxdoa.core.result import Estimate
+from jaxdoa.core.result import Doubt, Estimate, Fault
 from jaxdoa.estimators.diagnosis import Diagnosis
 from jaxdoa.estimators.diagnosis.api import summed_up
 from jaxdoa.estimators.diagnosis.causes import LEAST_SCALE_ERROR, likely_cause
@@ -15,9 +16,12 @@ from jaxdoa.estimators.diagnosis.twins import twins_of
 from jaxdoa.estimators.request import checked_sector
 from jaxdoa.estimators.table import METHODS
 from jaxdoa.estimators.wideband import METHODS as WIDEBAND_METHODS
-from jaxdoa.recordings.bands import Request, SolvedBand, solve_narrow, solve_wide
+from jaxdoa.recordings.bands import Request, SolvedBand, search_part, solve_narrow, solve_wide
 from jaxdoa.recordings.calibration import Calibration
+from jaxdoa.recordings.clipping import ClippingWatch
 from jaxdoa.recordings.directions import cosines
+from jaxdoa.recordings.drift import NOTABLE_CHANGE, Drift, no_longer_fits
+from jaxdoa.recordings.finding import CALIBRATING_METHODS
 from jaxdoa.recordings.located import Located
 from jaxdoa.recordings.offsets import offset_of, with_offset
 from jaxdoa.recordings.recording import Recording, checked_positive
@@ -31,6 +35,9 @@ from jaxdoa.recordings.spectra import checked_sensors
 
 # A band is wide if its top is more than this many times its bottom.
 _WIDE_RATIO = 1.25
+_OF_A_DEAD_SENSOR = {"gains": 0, "faults": Fault.DEAD} | dict.fromkeys(
+    ("noise", "delays", "gain_std", "phase_std"), np.nan
+)
 
 
 def locate(
@@ -56,7 +63,7 @@ def locate(
         false_alarm: The chance that `auto` takes noise for a source. By default 0.01.
         elevation: The sources' elevation in degrees. If not given, any array but a line finds it.
         fit_speed: Find each source's apparent speed across a level array, instead of its elevation.
-        calibration: Responses to divide out first.
+        calibration: Responses to divide out. `auto` holds them, unless they no longer fit.
         trusted: Channels known to be calibrated, counted as the files count them.
         options: For the estimator, such as `sector`.
     """
@@ -64,25 +71,28 @@ def locate(
     sensors, speed = checked_sensors(recording, positions), checked_positive(speed, "The speed")
     recording.baseband(band)
     counting: dict[str, Any] = {} if false_alarm is None else {"false_alarm": false_alarm}
-    if len(trusted):
-        counting["trusted"] = options["trusted"] = recording.rows(trusted)
     options |= search_options(sensors, elevation, fit_speed)
-    cautions: list[str] = []
+    cautions, whole, live = [], recording, np.ones(len(sensors), bool)
     if calibration:
         calibration = calibration.select(recording.channels)
         cautions = calibration.check(positions, band)
+        if method in CALIBRATING_METHODS and not (live := calibration.gains != 0).all():
+            recording = recording.select(np.compress(live, recording.channels).tolist())
+            calibration = calibration.select(recording.channels)
+    if len(trusted):
+        counting["trusted"] = options["trusted"] = recording.rows(trusted)
+    clipping = ClippingWatch(recording)
     slowest = speed * SLOWEST_SHARE if fit_speed else speed
-    solve = solve_wide if _is_wide(band, sensors.aperture / speed, method) else solve_narrow
+    is_wide = _is_wide(band, sensors.aperture / speed, method)
+    settings = {"positions": sensors.positions[live], "speed": slowest, "band": band}
+    solver: Any = solve_wide if is_wide else solve_narrow
+    solve = partial(solver, clipping.recording, calibration, **settings, keep_dc=keep_dc)
     request = Request(method, num_sources, options, counting)
-    solution = solve(
-        recording,
-        calibration,
-        request,
-        positions=positions,
-        speed=slowest,
-        band=band,
-        keep_dc=keep_dc,
-    )
+    if calibration and not len(trusted) and "calibrate" not in options:
+        solution, doubts = _holding(solve, request, is_wide, recording.channels)
+        cautions += doubts
+    else:
+        solution = solve(request)
     found, spectra = solution.found, solution.band
 
     # The data fix frequency times cosine, so each source moves to where its own frequency puts it.
@@ -94,8 +104,7 @@ def locate(
     elif fit_speed or (sensors.is_level and elevation is None):
         elevations = _stretched(elevations, solution.stretch)
     placed = found._replace(angles=angles, elevations=elevations)  # type: ignore[arg-type]
-    as_searched = SensorArray(sensors.positions, slowest / solution.frequency)
-    diagnosis = _diagnose(solution, placed, as_searched, recording.channels, options)
+    diagnosis = _diagnose(solution, placed, recording.channels, options)
 
     speeds = np.full_like(angles, np.nan)
     if fit_speed:
@@ -105,14 +114,54 @@ def locate(
         elevations,
         speeds,
         solution.source_frequencies,
-        with_offset(found, offset_of(calibration, slowest), sensors),
-        spectra._replace(warnings=(*spectra.warnings, *cautions)),
+        with_offset(_with_the_dead(found, live), offset_of(calibration, slowest), sensors),
+        spectra._replace(warnings=(*spectra.warnings, *clipping.warnings, *cautions)),
         float(solution.frequency),
         SensorArray(sensors.positions, speed / solution.frequency),
-        recording.channels,
+        whole.channels,
         rejected_share(solution.blanked, found),
         diagnosis,
     )
+
+
+def _holding(
+    solve: Callable[[Request], SolvedBand], request: Request, is_wide: bool, channels: Sequence[int]
+) -> tuple[SolvedBand, list[str]]:
+    """The solution with the sensors held, unless the data show that they have changed."""
+    hold = {"calibrate": False}
+    can_hold = is_wide and request.method in CALIBRATING_METHODS
+    options = request.options | (hold if can_hold else {})
+    counting = request.counting | (
+        hold if request.method == "auto" or not request.num_sources else {}
+    )
+    held = solve(request._replace(options=options, counting=counting))
+    drift = Drift(held.array)
+    drift.add(held.found, held.snapshots, held.ratios)
+    if (drift.changes == 1).all():
+        return held, []
+    # A source that was not asked for leaves the same trace, but is not taken for wrong gains.
+    free = solve(counted := Request("auto", None, search_part(request.options), request.counting))
+    gains = np.asarray(free.found.gains, complex)
+    changes = np.where(np.abs(gains - 1) > NOTABLE_CHANGE, gains, 1)
+    if (changes == 1).all():
+        return held, []
+    warning = no_longer_fits(changes, channels)
+    if request.method != "auto" or free.found.doubts & Doubt.LARGE_ERRORS:
+        return held, [
+            f"{warning} It is held all the same: calibrate again, unless echoes are the cause."
+        ]
+    refitted = solve(request) if request != counted else free
+    return refitted, [f"{warning} The sensors are fitted again, blind."]
+
+
+def _with_the_dead(found: Any, live: np.ndarray) -> Estimate:
+    """With a row for each sensor that the calibration had left out."""
+    rows = {}
+    for name, fill in _OF_A_DEAD_SENSOR.items():
+        if (values := getattr(found, name)) is not None:
+            rows[name] = np.full(len(live), fill, values.dtype)
+            rows[name][live] = values
+    return found._replace(**rows)
 
 
 def require_method(name: str) -> None:
@@ -135,11 +184,10 @@ def _stretched(degrees: np.ndarray, stretch: np.ndarray) -> np.ndarray:
 def _diagnose(
     solution: SolvedBand,
     placed: Estimate,
-    array: SensorArray,
     channels: Sequence[int],
     options: Any,
 ) -> Diagnosis:
-    ratios, stretch = solution.ratios, solution.stretch
+    array, ratios, stretch = solution.array, solution.ratios, solution.stretch
     sector = checked_sector(options.get("sector"), array)
     twins = [twins_of(placed, k, array, ratios / x, sector) for k, x in enumerate(stretch)]
     cause = likely_cause(solution.snapshots, ratios, array, solution.found, channels)

@@ -1,6 +1,6 @@
 """Samples from several channels, read a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -160,6 +160,12 @@ class Recording:
                 f"sample rate is {nyquist:.10g} Hz{around}."
             )
         return low - centre, high - centre
+
+
+def channels_are(channels: Iterable[int]) -> str:
+    """The start of a sentence about one or more."""
+    *others, last = map(str, channels)
+    return f"Channels {', '.join(others)} and {last} are" if others else f"Channel {last} is"
 
 
 def checked_edges(band: tuple[float, float]) -> tuple[float, float]:

@@ -4,6 +4,7 @@ A speed is fitted by searching elevation at the slowest speed allowed: a faster 
 level array as a slow one from above would.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,10 +13,14 @@ import numpy as np
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Status
+from jaxdoa.estimators import wideband
+from jaxdoa.estimators.table import METHODS
 from jaxdoa.recordings.directions import cosines
 
 # A fitted speed is sought from this share of the given one upward.
 SLOWEST_SHARE = 0.5
+_LARGEST_SIZE = 1e12
+_POWERS = ("powers", "noise", "bin_powers")
 
 
 def search_options(
@@ -37,6 +42,22 @@ def solved(estimated: Estimate) -> Estimate:
     if found.status >= Status.FAILED:
         raise InputError(Status(int(found.status)).advice)
     return found
+
+
+def estimate_at_any_size(
+    solve: Callable[..., Estimate], snapshots: np.ndarray, *given: Any, method: str, **options: Any
+) -> Any:
+    """`solve` on the host, for samples whose powers single precision may not hold."""
+    size = float(np.abs(snapshots).max())
+    if not size or 1 / _LARGEST_SIZE < size < _LARGEST_SIZE:
+        return jax.device_get(solve(snapshots, *given, method=method, **options))
+    scaled = (snapshots.astype(complex) / size).astype(snapshots.dtype)
+    found = jax.device_get(solve(scaled, *given, method=method, **options))
+    is_power = (METHODS if snapshots.ndim == 2 else wideband.METHODS)[method].spectrum_is_power
+    powers = {name: getattr(found, name) for name in _POWERS + ("spectrum",) * is_power}
+    return found._replace(
+        **{k: x.astype(float) * size**2 for k, x in powers.items() if x is not None}
+    )
 
 
 def rejected_share(blanked: float, found: Estimate) -> float:

@@ -2,14 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from inspect import isfunction
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from jaxdoa.core.devices import Device
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.files import replacing
+from jaxdoa.core.fingerprints import fingerprint_of, is_from_a_library
+from jaxdoa.core.outputs import exists_already, locked, require_writable
 from jaxdoa.core.version import __version__
 from jaxdoa.core.workers import open_workers, require_workers
 from jaxdoa.recordings.formats import existing_file
@@ -45,6 +50,7 @@ def run_each(
     scheduler: Any = None,
     device: Device = None,
     report: Callable[[Outcome], None] | None = None,
+    overwrite: bool = False,
 ) -> list[Outcome]:
     """Call `save(recording, positions, folder, **settings)` for each file, and keep what it writes.
 
@@ -59,20 +65,24 @@ def run_each(
             see the files and `output` at the same paths.
         device: As for `jaxdoa.on_device`.
         report: Called with each outcome as it is known.
+        overwrite: Do every file again, and replace the earlier results.
     """
     require_workers(workers)
     read_geometry(geometry)
     places = _places([files] if isinstance(files, str | Path) else files, Path(output).absolute())
     geometry = Path(geometry).absolute()
     settings, reading = dict(settings or {}), dict(reading or {})
-    work = getattr(save, "__name__", None) or repr(save)
+    work = getattr(save, "__name__", type(save).__name__)
     recipe = {"work": work, "geometry": geometry, "settings": settings, "reading": reading}
     recipe["jaxdoa"] = __version__
+    if not (isfunction(save) and is_from_a_library(save)):
+        recipe["code"] = fingerprint_of(save)
     job = partial(
         _run_one,
         partial(save, **settings),
         partial(open_array, geometry=geometry, **reading),
         json.loads(json.dumps(recipe, default=_described)),
+        overwrite,
     )
     outcomes = {}
     with open_workers(scheduler, device, min(workers, len(places))) as run:
@@ -105,24 +115,40 @@ def _described(value: Any) -> Any:
 
 
 def _run_one(
-    save: Callable[..., Any], read: Callable[..., Any], recipe: Any, place: tuple[Path, Path]
+    save: Callable[..., Any],
+    read: Callable[..., Any],
+    recipe: Any,
+    overwrite: bool,
+    place: tuple[Path, Path],
 ) -> Outcome:
     file, folder = place
     try:
         stat = existing_file(file).stat()
         source = {"file": str(file), "bytes": stat.st_size, "changed": int(stat.st_mtime)}
         origin = json.dumps(source | recipe, indent=2, sort_keys=True).encode()
-        if folder.exists():
-            if (folder / ORIGIN).is_file() and (folder / ORIGIN).read_bytes() == origin:
-                return Outcome(file, folder, was_done=True)
-            raise InputError(
-                f"{folder} was made from another file or with other settings. Choose another "
-                "output, or remove it."
-            )
-        with replacing(folder) as scratch:
-            scratch.mkdir()
-            returned = save(*read(file), scratch)
-            (scratch / ORIGIN).write_bytes(origin)
+        with locked([folder]):
+            if folder.exists() and not overwrite:
+                if (folder / ORIGIN).is_file() and (folder / ORIGIN).read_bytes() == origin:
+                    return Outcome(file, folder, was_done=True)
+                raise exists_already(folder, ", and was made from another file or other settings")
+            with (_merging if folder.exists() else replacing)(folder) as scratch:
+                scratch.mkdir(exist_ok=True)
+                returned = save(*read(file), scratch)
+                (scratch / ORIGIN).write_bytes(origin)
     except (InputError, OSError) as error:
         return Outcome(file, folder, error=str(error))
     return Outcome(file, folder, returned)
+
+
+@contextmanager
+def _merging(folder: Path) -> Iterator[Path]:
+    """As `replacing`, file by file, because the user may keep files of their own in the folder."""
+    with TemporaryDirectory(dir=folder, prefix=".jaxdoa-") as scratch:
+        yield Path(scratch)
+        new = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        new.sort(key=lambda path: path.name == ORIGIN)
+        places = [folder / path.relative_to(scratch) for path in new]
+        require_writable([place for place in places if place.exists()], overwrite=True)
+        for path, place in zip(new, places, strict=True):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(place)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Complex
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.geometry import MAX_DENSE_SENSORS, SensorArray
 from jaxdoa.recordings.recording import BLOCK_ELEMENTS, Recording
 
 MAX_SNAPSHOT_ELEMENTS = 2**25
@@ -41,6 +41,11 @@ def checked_band(recording: Recording, band: tuple[float, float]) -> tuple[float
     """The band's edges as frequencies of the samples, if one estimate can hold its snapshots."""
     low, high = recording.baseband(band)
     recording.require_a_spectrum()
+    if recording.num_channels > MAX_DENSE_SENSORS:
+        raise InputError(
+            f"{recording.name} has {recording.num_channels} channels, and the limit is "
+            f"{MAX_DENSE_SENSORS}. Choose some with --channels."
+        )
     per_second = (high - low) * recording.num_channels
     if per_second * recording.duration > MAX_SNAPSHOT_ELEMENTS:
         raise InputError(
@@ -53,7 +58,12 @@ def checked_band(recording: Recording, band: tuple[float, float]) -> tuple[float
 def longest_frame(recording: Recording, num_frames: int) -> float:
     """In samples, if the recording is to hold this many frames."""
     fitting = 2 * recording.num_samples / (num_frames + 1)
-    return min(fitting, _MAX_FRAME_ELEMENTS / recording.num_channels)
+    return min(fitting, longest_transform(recording))
+
+
+def longest_transform(recording: Recording) -> float:
+    """In samples, however long the recording is."""
+    return _MAX_FRAME_ELEMENTS / recording.num_channels
 
 
 def bins_of(recording: Recording, size: int, low: float, high: float) -> np.ndarray:

@@ -14,8 +14,10 @@ from jaxdoa.estimators.options import checked_false_alarm
 from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.directions import beamwidth, vectors_of
+from jaxdoa.recordings.drift import no_longer_fits
 from jaxdoa.recordings.finding import CALIBRATING_METHODS, Finder
 from jaxdoa.recordings.framing import Framer, Heard, frame_samples
+from jaxdoa.recordings.layout import about_the_layout
 from jaxdoa.recordings.learning import Learner
 from jaxdoa.recordings.linking import Linker
 from jaxdoa.recordings.offsets import with_offset
@@ -67,16 +69,19 @@ class Tracker:
         sample_rate: In Hz.
         speed: Of the waves, in metres a second.
         band: The lowest and highest frequency in Hz. For complex samples, the carrier is included.
-        frame: Seconds in a frame. By default 200 over the bandwidth, and at least 1.
+        frame: Seconds in a frame. By default 200 over the bandwidth, and at least 1, or ten
+            times what a wave takes to cross the array.
         num_sources: The most sources in a frame. By default half the sensors, up to 8 for `auto`
             and 3 for the other methods.
         method: One of `estimate_wideband`'s.
         calibration: Responses to divide out. Without them, the methods that can learn their own.
+        initial_calibration: Where that learning starts, at the band's middle. By default, equal.
         elevation: Of the sources, in degrees, if known. Otherwise it is searched, except on a line.
         fit_speed: Find each source's apparent speed across a level array, instead of its elevation.
         max_gap: Seconds for which a silent source keeps its track. By default ten frames.
         false_alarm: The chance of a detection in a frame of noise.
         suppress_impulses: Take out short impulses, unless they keep coming from one direction.
+        keep_dc: Keep the samples' mean, for a source at exactly the carrier.
         carrier: The frequency in Hz that complex samples were mixed down from.
         start_time: Of the first sample, with its time zone.
         channels: Each channel's number, as the calibration counts them.
@@ -94,11 +99,13 @@ class Tracker:
         num_sources: int | None = None,
         method: str = "auto",
         calibration: Calibration | None = None,
+        initial_calibration: Calibration | None = None,
         elevation: float | None = None,
         fit_speed: bool = False,
         max_gap: float | None = None,
         false_alarm: float = FALSE_ALARM,
         suppress_impulses: bool = True,
+        keep_dc: bool = False,
         carrier: float | None = None,
         start_time: datetime | None = None,
         channels: Sequence[int] | None = None,
@@ -113,7 +120,7 @@ class Tracker:
         if start_time is not None and not getattr(start_time, "tzinfo", None):
             raise InputError(f"The start time must be a datetime with a zone, not {start_time!r}.")
         self._start_time = start_time and start_time.astimezone(UTC)
-        self.frame_samples = frame_samples(frame, band, self._rate, len(sensors))
+        self.frame_samples = frame_samples(frame, band, self._rate, sensors, speed)
         live, learner = np.arange(len(sensors)), None
         if calibration:
             calibration = calibration if channels is None else calibration.select(channels)
@@ -121,8 +128,10 @@ class Tracker:
             live = np.flatnonzero(calibration.gains)
             calibration = calibration.select([calibration.channels[int(n)] for n in live])
         self.array = array = SensorArray(sensors.positions[live], speed / np.mean(band))
+        self.warnings += about_the_layout(array, np.take(numbers, live))
         if not calibration and method in CALIBRATING_METHODS:
-            learner = Learner(array, band, numbers)
+            equal = Calibration.of_equal_sensors(array.positions, band, numbers)
+            learner = Learner(array, initial_calibration or equal)
         self._framer = Framer(
             self.frame_samples,
             self._rate,
@@ -133,6 +142,7 @@ class Tracker:
             positions=array.positions,
             speed=speed,
             suppress_impulses=suppress_impulses,
+            keep_dc=keep_dc,
         )
         options |= search_options(array, elevation, fit_speed)
         options |= {"method": method, "false_alarm": false_alarm}
@@ -158,10 +168,22 @@ class Tracker:
 
     def follow(self, recording: Recording) -> Iterator[Frame]:
         """Each frame as soon as it is finished. Another thread reads ahead."""
-        return (self._frame(heard) for heard in self._framer.read_ahead(recording))
+        return (self._frame(heard) for heard in self.snapshots_of(recording))
+
+    def snapshots_of(self, recording: Recording) -> Iterator[Heard]:
+        """Each frame's snapshots, with no search for sources."""
+        return self._framer.read_ahead(recording)
 
     def _frame(self, heard: Heard) -> Frame:
-        found = self._finder.find(heard)
+        if not self._num_frames:
+            self.warnings += heard.wide.warnings
+        had_fitted, found = self._finder.changes is None, self._finder.find(heard)
+        if had_fitted and self._finder.changes is not None and self.calibration:
+            self.warnings.append(
+                f"{no_longer_fits(self._finder.changes, self.calibration.channels)} This shows "
+                f"from {self._num_frames * self.frame:g} s on. It is held all the same: calibrate "
+                "again, unless the cause is an echo or a source that has no slot."
+            )
         spare = np.full(self._finder.num_slots - len(found.valid), np.nan)
         # The offset is the same in every frame, so it plays no part in linking them.
         std = with_offset(found, self._finder.offset, self.array).std
@@ -205,7 +227,7 @@ def tracker_for(
     """One that knows the recording's rate, carrier, start and channels."""
     recording.baseband(band)
     rate = recording.sample_rate
-    length = frame_samples(frame, band, rate, recording.num_channels)
+    length = frame_samples(frame, band, rate, SensorArray(positions), settings.get("speed", np.nan))
     if frame is not None and length > recording.num_samples:
         raise InputError(f"{recording.name} lasts {recording.duration:g} s, less than a frame.")
     return Tracker(

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Complex, Float
 
+from jaxdoa.core.errors import InputError
+from jaxdoa.estimators.wideband.inputs import most_bins
 from jaxdoa.recordings.impulses import Blanker, is_a_source, is_one_event
 from jaxdoa.recordings.recording import Recording, checked_positive
 from jaxdoa.recordings.spectra import (
@@ -13,6 +15,7 @@ from jaxdoa.recordings.spectra import (
     checked_band,
     checked_sensors,
     longest_frame,
+    longest_transform,
     shared_shift,
     transform,
 )
@@ -22,7 +25,8 @@ _CROSSINGS_IN_A_FRAME = 16
 # Two snapshots in each bin.
 _FEWEST_FRAMES = 4
 _AMPLE_BINS = 128
-_MOST_BINS = 512
+# Over all the bins. With as many, a fit stays under 1.5 GB.
+_COVARIANCE_ELEMENTS = 2**22
 _CACHED_ELEMENTS = 2**15
 
 
@@ -39,6 +43,11 @@ class Wideband(NamedTuple):
     band: tuple[float, float]
     """The edges of the bins used, in Hz."""
     warnings: tuple[str, ...]
+
+    @property
+    def bin_width(self) -> float:
+        """In Hz."""
+        return (self.band[1] - self.band[0]) / len(self.frequencies)
 
 
 def wideband(
@@ -67,12 +76,27 @@ def wideband(
     # As many bins as snapshots in each: narrow bins separate sources that differ in spectrum.
     balanced = np.sqrt((high - low) * recording.duration)
     seconds = np.clip(balanced, BINS_WANTED, _AMPLE_BINS) / (high - low)
+    aperture = crossing = 0.0
     if positions is not None:
         aperture = checked_sensors(recording, positions).aperture
         crossing = aperture / checked_positive(speed, "The speed")
-        seconds = max(seconds, _CROSSINGS_IN_A_FRAME * crossing)
-    size = _frame_size(recording, min(seconds, _MOST_BINS / (high - low)))
+    most = most_bins(recording.num_channels, _COVARIANCE_ELEMENTS)
+    longest = min(most / (high - low), longest_transform(recording) / recording.sample_rate)
+    if crossing > longest:
+        raise InputError(
+            f"A wave takes {crossing:.3g} s to cross this aperture of {aperture:.4g} m, and in a "
+            f"band {high - low:.4g} Hz wide a transform can last only {longest:.3g} s. Narrow the "
+            "band, and check the speed and that the positions are in metres."
+        )
+    size = _frame_size(recording, max(seconds, _CROSSINGS_IN_A_FRAME * crossing), longest)
     bins, step = bins_of(recording, size, low, high), recording.sample_rate / size
+    warnings = recording.warnings
+    if crossing * step > 1:
+        warnings += (
+            f"A wave takes {crossing:.3g} s to cross this aperture of {aperture:.4g} m, and "
+            f"{recording.duration:.3g} s of samples are too few to hear it at both ends. Only "
+            "sources near broadside can be found: use a longer stretch or --frame.",
+        )
     frequencies = (recording.carrier or 0) + step * bins
 
     blanker = Blanker(recording)
@@ -84,14 +108,14 @@ def wideband(
             spectra, rejected = whole, 0.0
     edges = float(frequencies[0] - step / 2), float(frequencies[-1] + step / 2)
     centroids = _centroids(spectra[0], spectra[1], frequencies)
-    return Wideband(spectra[0], frequencies, centroids, rejected, edges, recording.warnings)
+    return Wideband(spectra[0], frequencies, centroids, rejected, edges, warnings)
 
 
-def _frame_size(recording: Recording, seconds: float) -> int:
+def _frame_size(recording: Recording, seconds: float, longest_seconds: float) -> int:
     """The next size that is 4, 5, 6 or 7 times a power of two, which the FFT is quick for."""
-    longest = longest_frame(recording, _FEWEST_FRAMES)
+    longest = min(longest_frame(recording, _FEWEST_FRAMES), longest_seconds * recording.sample_rate)
     sizes = np.outer(2 ** np.arange(1, 24), [4, 5, 6, 7]).ravel()
-    sizes = sizes[sizes <= longest]
+    sizes = sizes[sizes <= max(longest, sizes[0])]
     return int(sizes[np.searchsorted(sizes[:-1], seconds * recording.sample_rate)])
 
 

@@ -44,6 +44,7 @@ def judge_echoes(
     errors: GainErrors,
     ratio: Array,
     standard: Standard,
+    may_calibrate: bool,
 ) -> tuple[Probation, Array]:
     """How the echoes added so far stand, and whether to try one with this `ratio` to its share."""
     count, size, tied = model.num_sources, len(model.levels), diagonal(residual.following).sum()
@@ -57,6 +58,10 @@ def judge_echoes(
     credit = probation.credit + freedom.clip(0) * (probation.mismatch - mismatch) - cost
     credit = jnp.where(probation.is_open, credit, 0).clip(max=0)
 
+    if not may_calibrate:
+        # With the gains known, echoes that leave only noise have no rival.
+        credit = jnp.where(residual.can_be_split & (residual.discount == 0), 0, credit)
+
     # Only wrong gains leave the same pattern for each of several independent sources.
     rank = tied**2 / (squared(residual.following).sum(axis=1).sum() + 1e-30)
     by_sensor = errors.scores * residual.levels / residual.length
@@ -65,6 +70,7 @@ def judge_echoes(
     # Nor is an echo heard by one sensor alone.
     is_gains |= residual.can_be_split & (by_sensor.max() > (0.5 + 1.2 / (size - count)) * tied)
     is_large = (residual.discount > 0) | ~residual.can_be_split
-    is_promising = is_large & ~is_gains & (ratio > jnp.maximum(_PROMISING, log_looks + 0.5))
+    least = jnp.maximum(_PROMISING, log_looks + 0.5) if may_calibrate else 1
+    is_promising = is_large & ~is_gains & (ratio > least)
     has_hope = (credit > -1.5 * cost) & (freedom > _PARAMETERS + 0.4)
     return Probation(credit < 0, credit, mismatch, probation.fallback), is_promising & has_hope

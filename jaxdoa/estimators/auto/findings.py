@@ -48,7 +48,7 @@ def examine(setting: Setting, state: Round) -> Findings:
     surprise = standard.surprise(survey.source.ratio, free_length, residual.dimensions)
     wants_more = surprise > state.bar
     probation, wants_echo = judge_echoes(
-        state.probation, model, residual, errors, survey.echo.ratio, standard
+        state.probation, model, residual, errors, survey.echo.ratio, standard, setting.may_calibrate
     )
     surprises = standard.surprise(needs, length, residual.dimensions + 1)
     is_unresolved = census.are_unresolved(model, manifold)

@@ -102,7 +102,7 @@ def _with_freedoms(setting: Setting, state: Round, found: Findings) -> Model:
     """The model with its noise levels, and with free gains and coherent sources if data ask."""
     model, residual, plan = state.model, found.residual, setting.plan
     has_errors = found.errors.are_significant(model.num_sources) & (plan.length > 1)
-    releases = has_errors & ~model.calibrates
+    releases = has_errors & ~model.calibrates & setting.may_calibrate
     dispersion = jnp.where(state.is_searching, 1, found.verdict.dispersion)
     bar = jnp.where(releases, jnp.inf, dispersion)
     stays_coherent = model.is_coherent & (model.num_sources > 1)

@@ -40,6 +40,7 @@ def auto(
     *,
     false_alarm: float = FALSE_ALARM,
     max_sources: int = 0,
+    calibrate: bool = True,
     trusted: tuple[int, ...] = (),
     tolerance: float = 0.1,
     max_steps: int = 400,
@@ -52,6 +53,7 @@ def auto(
         num_sources: The most to report. If None, all that are found.
         false_alarm: The chance that noise alone is reported as a source.
         max_sources: The most to fit. By default half the sensors, but from 3 to 8.
+        calibrate: False to take the sensors as right, as after a calibration.
         weights: Also return each sample's weight. The other options are those of `selfcal`.
     """
     size, length, wanted = manifold.num_sensors, trial.num_snapshots, num_sources or 0
@@ -75,6 +77,7 @@ def auto(
         tolerance,
         max_steps,
         wanted,
+        calibrate,
     )
     start, most = first_round(setting, fixed, slots), 2 * slots + _SPARE_ROUNDS
     last = iterate(partial(advance, setting), start, tolerance=0, max_steps=most).state

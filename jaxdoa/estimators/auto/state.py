@@ -32,6 +32,7 @@ class Setting:
     max_steps: int
     expected: int
     """Until it has this many sources, a cluster of them is not taken for a broad field."""
+    may_calibrate: bool
 
 
 class Round(NamedTuple):

@@ -59,6 +59,7 @@ def estimate_wideband(
     num_sources: int | None = None,
     *,
     centroids: Any = None,
+    bin_width: float = 0.0,
     start: Any = None,
     grid: Any = None,
     elevation: bool | float = False,
@@ -80,6 +81,8 @@ def estimate_wideband(
         num_sources: How many sources to report. Without it, `auto` counts them.
         centroids: The frequency of the power in each bin, if it is known better than the bin's
             middle. It sets the steering, and neither the grid nor the gains' reference.
+        bin_width: In Hz, if the bins are those of a Hann window. On a long array they smear a loud
+            source, and what that leaks into other directions is then not counted as sources.
         start: An earlier `Estimate`, or some angles, where the first three methods look first.
         options: `false_alarm`, the chance that noise is marked valid, which only `auto` has by
             default; for the first three methods `calibrate`, `trusted`, `tolerance` and
@@ -100,13 +103,14 @@ def estimate_wideband(
     starts = inputs.start_angles(start, snapshots.shape[:-3], slots)
     program, dtype = _Program(chosen, count, static, search.slowness), checked_dtype(dtype)
     spacing = (top.pitch or 0.0) * hertz.mean() / hertz.max()
+    width = inputs.checked_width(bin_width) / hertz.mean()
 
     def run() -> Estimate:
         manifold, angles, elevations = prepare_band_search(top, search, dtype)
         tables = prepare_tables(top, search, dtype, tuple(hertz / hertz.max()), tests)
         both = np.stack([hertz, actual])
         solve = _estimate_one if snapshots.ndim == 3 else _estimate_many
-        found = solve(program, manifold, tables, traced, both, spacing, snapshots, starts)
+        found = solve(program, manifold, tables, traced, both, (spacing, width), snapshots, starts)
         return found._replace(grid=angles, grid_elevations=elevations)
 
     return in_precision(run, dtype, snapshots)
@@ -125,13 +129,14 @@ def _estimate(
     tables: Tables,
     traced: dict[str, Any],
     frequencies: Array,
-    spacing: Array,
+    scales: tuple[Array, Array],
     snapshots: Array,
     starts: Array,
 ) -> Estimate:
     method, real, batch = program.method, manifold.grid.dtype, snapshots.shape[:-3]
     options = dict(program.options) | {key: jnp.asarray(x, real) for key, x in traced.items()}
     (hertz, actual), count = frequencies.astype(real), starts.shape[-1]
+    spacing, width = scales
     manifolds = bin_manifolds(manifold, actual / hertz.max(), tables.grids)
     prepare = partial(from_snapshots, needs_snapshots=method.needs_snapshots)
 
@@ -143,7 +148,7 @@ def _estimate(
         units = jnp.where(trials.levels.sum(axis=1) == 0, 0, trials.unit)
         unit = jnp.where(units.max() == 0, 1, units.max())
         start = _nearest_points(given[1].astype(real), manifold)
-        bins = manifolds, actual / hertz.mean(), (units / unit) ** 2
+        bins = manifolds, actual / hertz.mean(), (units / unit) ** 2, jnp.asarray(width, real)
         band = Band(trials, *bins, start, tables.fields, rejected)
         result: Any = method.solve(band, manifold, program.num_sources, **options)
         aliased = int(Status.ALIASED) * _has_alias(result, band, manifold, spacing)

@@ -24,6 +24,8 @@ class Band(NamedTuple):
     """Each frequency over the reference."""
     loudness: Float[Array, " b"]
     """What each bin's powers are multiplied by, to be in the units of the answer."""
+    width: Float[Array, ""]
+    """Of a bin, over the reference. 0 if each holds a single frequency."""
     start: Float[Array, "*d z"]
     """Directions to start from. NaN for a source that is still to be found."""
     fields: Any

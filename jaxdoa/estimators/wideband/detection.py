@@ -20,6 +20,9 @@ from jaxdoa.estimators.wideband.residuals import fit_noise, split_bin
 _LOOKS_IN_A_BEAM = 3.5
 # A bin's width and a source's motion smear it. Two points fit that better, by up to this share.
 _SMEARED_SHARE = 0.01
+# A flat spectrum spreads over a Hann bin with a variance of 1/3 of its width squared. Twice that
+# is allowed for, since no spectrum is flat.
+_LEAK_VARIANCE = 2 / 3
 # For each snapshot of a field: the log-likelihood that one of its echoes may add.
 _ECHO_EVIDENCE = 0.01
 
@@ -101,18 +104,21 @@ def examine(
     others = jnp.maximum(size - present.sum(), 1).astype(levels.dtype)
     whitening = lax.rsqrt(levels)
     sizes = jnp.abs(gains) * whitening
-    steering = jax.vmap(lambda x: x.steering(directions))(band.manifolds)
+    phases = jax.vmap(lambda x: x.phases(directions))(band.manifolds)
     # With the gains' phases moved into the data, the fields stay real.
     turns = stored(whitening * unit_phasor(gains).conj())
     scaled = jax.vmap(rescale)(band.trials.covariance, turns)
     parts = jax.vmap(split_bin, (0, 1, 0, 0, None, None))(
-        scaled, band.fields, sizes, steering, present, others
+        scaled, band.fields, sizes, phases, present, others
     )
     beams, rest = parts.beams[:, 0], parts.rest[:, 0]
-    noise = fit_noise(parts, others, length)
+    spreads = _LEAK_VARIANCE * (band.width / band.relative[:, None]) ** 2
+    noise = fit_noise(parts, others, length, spreads)
 
     before = jnp.triu(jnp.ones((len(rank),) * 2, levels.dtype), 1)
-    spilt = (beams[..., None] * smear(band, directions, directions) * before).sum(axis=1)
+    # A bin's width also leaks into the grating lobes, which lie at any distance.
+    shares = jnp.maximum(smear(band, directions, directions), spreads[..., None] * parts.spills)
+    spilt = (beams[..., None] * shares * before).sum(axis=1)
     plain = evidence(beams / (rest[:, None] / others + spilt), length, least, others)
     worth = jnp.maximum((length + 1 / others) / noise.roughness - 1 / others, 1)
     # That count of snapshots is itself an estimate.

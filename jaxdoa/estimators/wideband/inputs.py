@@ -13,7 +13,8 @@ from jaxdoa.core.result import Estimate
 from jaxdoa.estimators.request import MAX_SOURCES
 from jaxdoa.estimators.thresholds import default_slots
 
-MAX_BINS = 4096
+_MAX_BINS = 4096
+_MAX_COVARIANCE_ELEMENTS = 2**24
 
 
 def checked_frequencies(frequencies: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -31,9 +32,23 @@ def checked_frequencies(frequencies: Any, shape: tuple[int, ...]) -> np.ndarray:
         )
     if hertz.dtype.kind not in "iuf" or not (np.isfinite(hertz) & (hertz > 0)).all():
         raise InputError("Frequencies must be positive numbers, in Hz. Leave out the bin at 0 Hz.")
-    if len(hertz) > MAX_BINS:
-        raise InputError(f"{len(hertz)} bins are too many: the limit is {MAX_BINS}.")
+    if len(hertz) > most_bins(shape[-2]):
+        raise InputError(
+            f"{len(hertz)} bins are too many for {shape[-2]} sensors: the limit is "
+            f"{most_bins(shape[-2])}."
+        )
     return hertz.astype(float)
+
+
+def most_bins(num_sensors: int, elements: int = _MAX_COVARIANCE_ELEMENTS) -> int:
+    """Whose covariances hold no more than so many `elements`."""
+    return min(_MAX_BINS, elements // num_sensors**2)
+
+
+def checked_width(width: Any) -> float:
+    if not isinstance(width, Real) or not 0 <= float(width) < np.inf:
+        raise InputError(f"bin_width must be a number of hertz, 0 or more, not {width!r}.")
+    return float(width)
 
 
 def at_frequency(array: SensorArray, frequency: float, speed: Any) -> SensorArray:

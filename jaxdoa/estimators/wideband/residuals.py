@@ -9,12 +9,12 @@ from jax import Array, lax
 from jaxtyping import Bool, Complex, Float, Int
 
 from jaxdoa.core.lanes import stored
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, pack, squared
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, pack, phasor, squared
 
 # The most by which a field is taken to pass its model in one beam, as a share.
 _UNEVENNESS = 1.5
 _CLEAR_FIELD_STDS = 3.0
-# A bin's width puts up to this share of a source outside its beam, which is no misfit.
+# A bin of any width puts up to this share of a source outside its beam, which is no misfit.
 _LEAKED_SHARE = 0.002
 # A field that differs from white noise by less than this share of its square is taken for that.
 _LEAST_CONTRAST = 0.05
@@ -29,6 +29,10 @@ class Parts(NamedTuple):
     """Between the rests' differences from white noise, over pairs of different sensors."""
     freedom: Float[Array, "*b"]
     """How many numbers such a difference holds. 0 if it is lost in rounding."""
+    spills: Float[Array, "*b z z"]
+    """Along each source (column): the power in each one's change with log frequency, as a share."""
+    leaks: Float[Array, "*b z"]
+    """The same, in all directions."""
 
 
 class Noise(NamedTuple):
@@ -45,8 +49,11 @@ class Noise(NamedTuple):
     """The same, in standard deviations."""
 
 
-def fit_noise(parts: Parts, others: Array, length: int) -> Noise:
-    """Each field by least squares in each bin, outside the sources, where `others` beams remain."""
+def fit_noise(parts: Parts, others: Array, length: int, spreads: Float[Array, "b 1"]) -> Noise:
+    """Each field by least squares in each bin, outside the sources, where `others` beams remain.
+
+    `spreads` are the variances of log frequency within the bins.
+    """
     rest, rests = parts.rest[:, :1], parts.rest[:, 1:]
     overlaps, squares = parts.products[:, 0, 1:], jax.vmap(diagonal)(parts.products)[:, 1:]
     least = _LEAST_CONTRAST * rests**2 / others + 1e-6 * parts.beams[:, 1:].sum(axis=2) ** 2
@@ -73,7 +80,8 @@ def fit_noise(parts: Parts, others: Array, length: int) -> Noise:
     shared = powers[..., None] * parts.beams[:, 1:]
     usual = white[..., None] + shared
     in_beams = jnp.maximum(usual.max(axis=1), usual[:, kind] + uneven * shared[:, kind])
-    leaked = (_LEAKED_SHARE * parts.beams[:, :1].sum(axis=2)) ** 2
+    shares = jnp.maximum(_LEAKED_SHARE, spreads * parts.leaks)
+    leaked = (shares * parts.beams[:, 0]).sum(axis=1, keepdims=True) ** 2
     misfit = jnp.maximum(roughness_with(powers, leaked), jnp.minimum(roughness, 1)) - 1
     return Noise(kind, powers[:, kind], in_beams, roughness.clip(1), misfit * jnp.sqrt(freedom / 2))
 
@@ -82,12 +90,15 @@ def split_bin(
     covariance: Complex[Array, "n n"],
     shapes: Float[Array, "2 n n"],
     sizes: Float[Array, " n"],
-    steering: Complex[Array, "n z"],
+    phases: Float[Array, "n z"],
     present: Bool[Array, " z"],
     others: Array,
 ) -> Parts:
     """`shapes` are the fields' coherences, and `sizes` the gains' sizes over the noise's."""
-    basis = _orthonormal(sizes[:, None] * steering * present)
+    steering = stored(sizes[:, None] * phasor(phases) * present)
+    basis = _orthonormal(steering)
+    changes = steering * phases * lax.rsqrt(sizes @ sizes)
+    spills, leaks = squared(adjoint(changes) @ basis), squared(changes).sum(axis=0)
 
     def split(matrix: Complex[Array, "n n"]) -> tuple[Array, Array, Array]:
         image = matrix @ basis
@@ -104,9 +115,8 @@ def split_bin(
     on_diagonal = ((1 - squared(basis).sum(axis=1)) ** 2).sum()
     freedom = (others - 1) * (others + 1 - on_diagonal / others)
     rounding = 30 * jnp.finfo(rest.dtype).eps * beams[0].sum() + 1e-12
-    return Parts(
-        beams, rest.at[0].max(rounding), lumps @ lumps.T, freedom * (rest[0] > 10 * rounding)
-    )
+    freedom *= rest[0] > 10 * rounding
+    return Parts(beams, rest.at[0].max(rounding), lumps @ lumps.T, freedom, spills, leaks)
 
 
 def _orthonormal(columns: Complex[Array, "n z"]) -> Complex[Array, "n z"]:
