@@ -1,6 +1,7 @@
 """The `jaxdoa` command: parsing and printing, and the only place that sets flags or caches."""
 
 import gc
+import io
 import os
 import sys
 from pathlib import Path
@@ -21,7 +22,7 @@ from jaxdoa.cli.track import track
 from jaxdoa.cli.trial import simulate_trial
 from jaxdoa.core.devices import THREADS_PER_CPU_DEVICE, count_cores
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.traces import keep_traces
+from jaxdoa.core.traces import heal_damaged_programs, keep_traces
 from jaxdoa.estimators.table import METHODS, SHIPPED
 
 # Tracing a solver makes millions of objects, and Python's default is to stop after every 700.
@@ -54,6 +55,9 @@ def main() -> None:
     # What was imported lives to the end, so the collector need not search it again and again.
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Redirected output has the locale's encoding, which may lack a file's name, or even "°".
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     _use_every_core()
     _keep_compiled_programs()
     if sys.argv[1:2] in (["demo"], ["locate"], ["track"], ["each"], ["calibrate"]):
@@ -62,6 +66,9 @@ def main() -> None:
         app()
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+    except MemoryError as error:
+        typer.echo(f"Error: There is not enough memory. {error}", err=True)
         sys.exit(1)
     finally:
         # Nor need it search the traced programs on the way out.
@@ -86,6 +93,7 @@ def _keep_compiled_programs() -> None:
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("jaxdoa")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    heal_damaged_programs()
     # A method that a script has registered may have changed since, and we could not tell.
     are_shipped, settings = METHODS.keys() == SHIPPED, jax.config.values
     folder = settings["jax_compilation_cache_dir"]

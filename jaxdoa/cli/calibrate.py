@@ -9,8 +9,9 @@ from typer import Option
 
 from jaxdoa.cli import courses, inputs
 from jaxdoa.cli.groups import with_groups
-from jaxdoa.cli.printing import print_json, print_table, print_warnings
+from jaxdoa.cli.printing import print_json, print_saved, print_table, print_warnings
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.outputs import claimed, require_writable
 from jaxdoa.recordings import calibrating
 from jaxdoa.recordings.calibration import save_calibration
 
@@ -44,7 +45,10 @@ def calibrate(
     ] = None,
     strongest: Annotated[
         bool,
-        Option("--strongest", help="The first known source is the loudest; phases may be any."),
+        Option("--strongest", help="The first known source is the loudest of several."),
+    ] = False,
+    noise_source: Annotated[
+        bool, Option("--noise-source", help="One source is wired to all channels, in phase.")
     ] = False,
     delays_only: Annotated[
         bool,
@@ -53,7 +57,9 @@ def calibrate(
     method: Annotated[str, Option(metavar="NAME", help="auto, selfcal or robust.")] = "auto",
     frame: courses.Frame = None,
     elevation: inputs.Elevation = None,
+    keep_dc: inputs.KeepDc = False,
     as_json: inputs.AsJson = False,
+    overwrite: inputs.Overwrite = False,
     *,
     vessel: courses.Vessel,
     reading: inputs.Reading,
@@ -61,37 +67,42 @@ def calibrate(
 ) -> None:
     """Measure the sensors' responses, for the --calibration of locate and track.
 
-    Needs --array, --speed and --band. Without --known or --gps it is blind.
+    Needs --array, --speed and --band. Without --known, --gps or --noise-source it is blind.
     """
     array, speed, band = inputs.required(array, speed, band)
     output = output or Path(f"{files[0].stem}-calibration.json")
-    inputs.check_output(output, [*files, array, vessel.gps])
+    sources = [*files, array, vessel.gps]
+    require_writable([output], overwrite, sources)
     if output.suffix.lower() != ".json":
         raise InputError(f"A calibration is a JSON file: end its name in .json, not as {output}.")
     angles, elevations = _parse_known(known or [])
-    recording, positions = reading.open(files, array, start_time)
-    course = vessel.placed(array).course(recording, positions, speed)
-    result = calibrating.calibrate(
-        recording,
-        positions,
-        speed=speed,
-        band=band,
-        angles=angles,
-        elevations=elevations,
-        course=course,
-        num_sources=num_sources,
-        strongest=strongest,
-        method=method,
-        frame=frame,
-        elevation=elevation,
-    )
-    if delays_only:
-        result = result._replace(calibration=result.calibration.as_delays())
-    save_calibration(result.calibration, output)
-    document = _document(result) | {"warnings": [*recording.warnings, *result.warnings]}
+    with claimed([output], overwrite, sources) as (place,):
+        recording, positions = reading.open(files, array, start_time)
+        course = vessel.placed(array).course(recording, positions, speed)
+        result = calibrating.calibrate(
+            recording,
+            positions,
+            speed=speed,
+            band=band,
+            angles=angles,
+            elevations=elevations,
+            course=course,
+            num_sources=num_sources,
+            strongest=strongest,
+            noise_source=noise_source,
+            keep_dc=keep_dc,
+            method=method,
+            frame=frame,
+            elevation=elevation,
+        )
+        if delays_only:
+            result = result._replace(calibration=result.calibration.as_delays())
+        save_calibration(result.calibration, place)
+    warnings = [*recording.warnings, *(course.warnings if course else ()), *result.warnings]
+    document = _document(result) | {"warnings": warnings}
     (print_json if as_json else _print_tables)(document)
     print_warnings(document["warnings"])
-    typer.echo(f"Saved {output}", err=True)
+    print_saved([output])
 
 
 def _parse_known(texts: list[str]) -> tuple[list[float], list[float]]:
@@ -124,6 +135,8 @@ def _document(result: calibrating.Calibrated) -> dict[str, Any]:
         "shift": result.shift,
         "scatter": result.scatter,
         "sightings": result.num_sightings,
+        "misfit": result.misfit,
+        "phase_std": result.phase_std,
     }
 
 
@@ -134,8 +147,12 @@ def _print_tables(document: dict[str, Any]) -> None:
     print_table(_COLUMNS, document["sensors"])
     if document["blind"]:
         typer.echo("Blind: an offset common to all bearings remains. --known or --gps removes it.")
-    else:
+    elif document["sightings"]:
         typer.echo(
             "The known directions moved the blind ones by {shift:.3f}° at broadside. Their "
             "{sightings} sightings scatter by {scatter:.3f}°.".format(**document)
         )
+    else:
+        typer.echo("One source, fitted directly: phases to ±{phase_std:.2g}°.".format(**document))
+    if np.isfinite(document["misfit"]):
+        typer.echo("Beyond the noise, the data depart from it by {misfit:.1f}°.".format(**document))

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Option
+from typer import Option, echo
 
 from jaxdoa.core.errors import InputError
 from jaxdoa.recordings import Recording, read_geometry
@@ -76,6 +76,8 @@ class Placed(NamedTuple):
         if not (self.gps and (origin := self.position or origin_of(recording, self.geometry))):
             return None
         track = read_gps(self.gps, self.vessel)
-        return course_of(
+        course = course_of(
             track, recording, positions, origin=origin, heading=self.heading, speed=speed
         )
+        echo(course.summary, err=True)
+        return course

@@ -1,20 +1,23 @@
 """`jaxdoa demo`: both papers' scenarios, simulated, with our answer beside MUSIC's."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import jax
 import numpy as np
 import typer
 from typer import Option
 
-from jaxdoa.cli.inputs import check_picture
+from jaxdoa.cli.inputs import Overwrite, pictures
 from jaxdoa.cli.printing import print_table
 from jaxdoa.core.angles import LINE_CONVENTION
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate, Status
 from jaxdoa.estimators.api import estimate
 from jaxdoa.models.noise import GaussianMixture
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The sensors of the self-calibration paper's section 4.1.
 _AMPLITUDES = 1 + np.array([0, 0.15, 0.3, 0.2, 0.25, -0.2, -0.2, -0.3, 0.3, -0.15])
@@ -27,12 +30,19 @@ def demo(
         "jaxdoa-demo.png"
     ),
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="Which draw to simulate.")] = 0,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run both solvers on simulated data, beside MUSIC. Needs no files."""
-    from jaxdoa.plots.demo import Comparison, demo_figure
     from jaxdoa.plots.style import save
 
-    check_picture(output)
+    with pictures([output], overwrite) as (picture,):
+        save(_run_both(seed), picture)
+    typer.echo(f"\nSaved {output}")
+
+
+def _run_both(seed: int) -> "Figure":
+    from jaxdoa.plots.demo import Comparison, demo_figure
+
     typer.echo(f"Simulated data, one draw (seed {seed}). Angles are {LINE_CONVENTION}.")
     first, second = jax.random.split(jax.random.key(seed))
     gains = _AMPLITUDES * np.exp(1j * np.deg2rad(_PHASES))
@@ -62,8 +72,7 @@ def demo(
     scene = {"num_snapshots": 600, "powers": 0.1, "noise_law": GaussianMixture(0.3, 30.0)}
     impulsive = Comparison(*_compare(second, 30, [45.0, 60.0, 90.0], scene, "robust"))
 
-    save(demo_figure(uncalibrated, gains, impulsive), output)
-    typer.echo(f"\nSaved {output}")
+    return demo_figure(uncalibrated, gains, impulsive)
 
 
 def _compare(

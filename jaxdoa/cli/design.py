@@ -7,9 +7,11 @@ import numpy as np
 import typer
 from typer import Argument, Option
 
-from jaxdoa.cli.inputs import check_output, check_picture
-from jaxdoa.cli.printing import print_table
+from jaxdoa.bounds.design import Design
+from jaxdoa.cli.inputs import Overwrite
+from jaxdoa.cli.printing import print_saved, print_table
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.outputs import claimed
 
 _COLUMNS = {
     "name": ("", "s"),
@@ -31,22 +33,29 @@ def design(
     picture: Annotated[
         Path | None, Option(metavar="FILE.png", help="Draw the layouts, beams and bounds.")
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that exist.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Move a line's sensors to lower the bound over a sector, with sidelobes held down."""
+    from jaxdoa.plots.design import plot_design
+    from jaxdoa.plots.style import check_format, save
     from jaxdoa.simulation.design_file import run_design, save_geometry
 
     output = output or Path(f"{Path(scenario).stem}.csv")
     if output.suffix.lower() != ".csv":
         raise InputError(f"The geometry is a table, so its name must end in .csv: {output}.")
-    check_output(output)
     if picture is not None:
-        check_picture(picture)
-    for path in filter(None, (output, picture)):
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists already. Choose another name, or give --overwrite.")
+        check_format(picture)
+    paths = list(filter(None, (output, picture)))
+    with claimed(paths, overwrite, [Path(scenario)]) as (table, *drawings):
+        found = run_design(scenario)
+        _print_layouts(found)
+        save_geometry(found.after.array, table)
+        for drawing in drawings:
+            save(plot_design(found), drawing)
+    print_saved(paths)
 
-    found = run_design(scenario)
+
+def _print_layouts(found: Design) -> None:
     rows = []
     for name, placement in {"before": found.before, "after": found.after}.items():
         places = np.sort(placement.array.offsets) * placement.array.wavelength
@@ -58,11 +67,3 @@ def design(
     if found.after is found.before:
         typer.echo("No layout within the limits beat the given one, so it is kept.")
     typer.echo(f"Positions: {', '.join(f'{x:.4g}' for x in places)}")
-    save_geometry(found.after.array, output)
-    typer.echo(f"Wrote {output}.", err=True)
-    if picture is not None:
-        from jaxdoa.plots.design import plot_design
-        from jaxdoa.plots.style import save
-
-        save(plot_design(found), picture)
-        typer.echo(f"Drew {picture}.", err=True)

@@ -41,6 +41,7 @@ def each(
     elevation: inputs.Elevation = None,
     sector: inputs.Sector = None,
     fit_speed: inputs.FitSpeed = False,
+    overwrite: inputs.Overwrite = False,
     *,
     vessel: courses.Vessel,
     reading: inputs.Reading,
@@ -61,7 +62,7 @@ def each(
     if task == "track" and (trusted is not None or keep_dc):
         raise InputError("--trusted and --keep-dc are for locate, and not for track.")
     # What would fail for every recording is refused once, here.
-    vessel = vessel.placed(array)
+    placed = vessel.placed(array)
     if vessel.gps:
         read_gps(vessel.gps, vessel.vessel)
     if calibration:
@@ -85,7 +86,7 @@ def each(
         "keep_dc": keep_dc or None,
         "frame": frame,
         "max_gap": max_gap,
-        "vessel": vessel.gps and vessel._replace(gps=vessel.gps.absolute()),
+        "vessel": vessel.gps and placed._replace(gps=vessel.gps.absolute()),
     }
     outcomes = run_each(
         _locate if task == "locate" else _track,
@@ -98,6 +99,7 @@ def each(
         scheduler=scheduler,
         device=device,
         report=_report,
+        overwrite=overwrite,
     )
     if failed := sum(outcome.error is not None for outcome in outcomes):
         raise InputError(f"{failed} of the {len(outcomes)} recordings could not be used.")
@@ -133,7 +135,7 @@ def _track(
     start: float,
     duration: float | None = None,
     calibration: Path | None = None,
-    vessel: courses.Vessel | None = None,
+    vessel: courses.Placed | None = None,
     **options: Any,
 ) -> list[str]:
     recording = whole.excerpt(start, duration)
@@ -150,4 +152,4 @@ def _track(
 
 
 def _save_json(document: Any, path: Path) -> None:
-    path.write_text(to_json(document) + "\n")
+    path.write_text(to_json(document) + "\n", "utf-8")

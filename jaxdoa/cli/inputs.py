@@ -1,16 +1,17 @@
 """The options that say what to read, shared by every command that takes a recording."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.files import checked_target
 from jaxdoa.core.geometry import MAX_SENSORS
+from jaxdoa.core.outputs import claimed, require_writable
 from jaxdoa.recordings import Recording, open_array, open_recording
 
 _SPEEDS = "about 343 for sound in air, 1500 in the sea, and 299792458 for radio"
@@ -49,6 +50,9 @@ KeepDc = Annotated[
     bool, Option("--keep-dc", help="Keep a source that lies at exactly the carrier.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object instead of tables.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace files that exist, once the new ones are whole.")
+]
 StartTime = Annotated[
     str | None, _on_files(metavar="ISO", help="Of the first sample, with its time zone.")
 ]
@@ -76,6 +80,12 @@ class Reading(NamedTuple):
     raw_format: Annotated[
         str | None, _on_files(metavar="TYPE", help="Of a file with no header: cf32, ri16...")
     ] = None
+    component: Annotated[
+        str | None, _on_files(metavar="CODE", help="Of seismic stations: N, BHZ, or '*' for all.")
+    ] = None
+    ignore_clocks: Annotated[
+        bool, _on_files("--ignore-clocks", help="Join files as given, whatever times they carry.")
+    ] = False
 
     def keywords(self) -> dict[str, Any]:
         """Those of `open_array`."""
@@ -89,6 +99,7 @@ class Reading(NamedTuple):
         options: dict[str, Any] = self.keywords() | {"start_time": start_time}
         if array:
             recording, positions = open_array(files, array, **options)
+            echo(recording.geometry_note, err=True)
         else:
             channels, positions = options.pop("channels"), None
             recording = open_recording(files, **options)
@@ -121,16 +132,16 @@ def required(array: Any, speed: Any, band: Any) -> tuple[Path, float, tuple[floa
     return array, speed, band
 
 
-def check_output(output: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """Refuse, before the work is done, a file that cannot be saved or would replace an input."""
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is an input, and will not be overwritten. Choose another name.")
-    checked_target(output)
+@contextmanager
+def pictures(
+    paths: Sequence[Path | None], overwrite: bool, inputs: Iterable[Path | None] = ()
+) -> Iterator[list[Path]]:
+    """`claimed`, for those that are asked for. Each suffix must name a format for pictures."""
+    wanted = list(filter(None, paths))
+    require_writable(wanted, overwrite, inputs)
+    for path in wanted:
+        from jaxdoa.plots.style import check_format
 
-
-def check_picture(output: Path, inputs: Iterable[Path | None] = ()) -> None:
-    """As `check_output`, and its suffix must name a format for pictures."""
-    from jaxdoa.plots.style import check_format
-
-    check_output(output, inputs)
-    check_format(output)
+        check_format(path)
+    with claimed(wanted, overwrite, inputs) as places:
+        yield places

@@ -10,8 +10,7 @@ from typer import Option
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.groups import with_groups
-from jaxdoa.cli.printing import print_json, print_table, print_warnings
-from jaxdoa.core.errors import InputError
+from jaxdoa.cli.printing import print_json, print_saved, print_table, print_warnings
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.recordings.recording import checked_positive
 
@@ -41,6 +40,7 @@ def inspect(
         Option(metavar="FILE", help="Draw the array and its beam. Needs --array, --speed, --band."),
     ] = None,
     as_json: inputs.AsJson = False,
+    overwrite: inputs.Overwrite = False,
     *,
     reading: inputs.Reading,
     start_time: inputs.StartTime = None,
@@ -52,26 +52,22 @@ def inspect(
     from jaxdoa.plots.health import health_figure
     from jaxdoa.plots.style import save
 
-    inputs.check_picture(output, [*files, array])
     if plot_array:
         array, speed, band = inputs.required(array, speed, band)
-        inputs.check_picture(plot_array, [*files, array])
-        if plot_array.resolve() == output.resolve():
-            raise InputError(f"{output} cannot hold both pictures. Choose another name for one.")
-    recording, positions = reading.open(files, array, start_time)
-    health = recordings.inspect(recording, positions, band)
-    document = _document(health, recording)
-    (print_json if as_json else _print_tables)(document)
-    print_warnings(document["warnings"])
-    save(health_figure(health, recording), output)
-    typer.echo(f"Saved {output}", err=True)
-    if plot_array and speed is not None and band:
-        from jaxdoa.plots import array as drawing
+    with inputs.pictures([output, plot_array], overwrite, [*files, array]) as places:
+        recording, positions = reading.open(files, array, start_time)
+        health = recordings.inspect(recording, positions, band)
+        document = _document(health, recording)
+        (print_json if as_json else _print_tables)(document)
+        print_warnings(document["warnings"])
+        save(health_figure(health, recording), places[0])
+        if plot_array and band:
+            from jaxdoa.plots import array as drawing
 
-        # Grating lobes appear first at the top of the band.
-        wavelength = checked_positive(speed, "The speed") / band[1]
-        save(drawing.plot_array(SensorArray(positions, wavelength)), plot_array)
-        typer.echo(f"Saved {plot_array}", err=True)
+            # Grating lobes appear first at the top of the band.
+            wavelength = checked_positive(speed, "The speed") / band[1]
+            save(drawing.plot_array(SensorArray(positions, wavelength)), places[1])
+    print_saved([output, plot_array])
 
 
 def _document(health: recordings.Health, recording: recordings.Recording) -> dict[str, Any]:

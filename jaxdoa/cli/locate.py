@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.groups import with_groups
 from jaxdoa.cli.located import document_of, print_tables
-from jaxdoa.cli.printing import print_json, print_warnings
+from jaxdoa.cli.printing import print_json, print_saved, print_warnings
 from jaxdoa.recordings.calibration import load_calibration
 from jaxdoa.recordings.locating import require_method
 
@@ -34,6 +33,7 @@ def locate(
     keep_dc: inputs.KeepDc = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Save a picture here.")] = None,
     as_json: inputs.AsJson = False,
+    overwrite: inputs.Overwrite = False,
     *,
     reading: inputs.Reading,
     start_time: inputs.StartTime = None,
@@ -44,30 +44,29 @@ def locate(
     """
     array, speed, band = inputs.required(array, speed, band)
     require_method(method)
-    if plot:
-        inputs.check_picture(plot, [*files, array, calibration])
-    recording, positions = reading.open(files, array, start_time)
-    located = recordings.locate(
-        recording,
-        positions,
-        speed=speed,
-        band=band,
-        num_sources=num_sources,
-        method=method,
-        false_alarm=false_alarm,
-        trusted=inputs.parse_channels(trusted) or (),
-        elevation=elevation,
-        sector=sector,
-        fit_speed=fit_speed,
-        calibration=load_calibration(calibration) if calibration else None,
-        keep_dc=keep_dc,
-    )
-    document = document_of(located, recording, method)
-    (print_json if as_json else print_tables)(document)
-    print_warnings(document["warnings"])
-    if plot:
-        from jaxdoa.plots.located import located_figure
-        from jaxdoa.plots.style import save
+    with inputs.pictures([plot], overwrite, [*files, array, calibration]) as pictures:
+        recording, positions = reading.open(files, array, start_time)
+        located = recordings.locate(
+            recording,
+            positions,
+            speed=speed,
+            band=band,
+            num_sources=num_sources,
+            method=method,
+            false_alarm=false_alarm,
+            trusted=inputs.parse_channels(trusted) or (),
+            elevation=elevation,
+            sector=sector,
+            fit_speed=fit_speed,
+            calibration=load_calibration(calibration) if calibration else None,
+            keep_dc=keep_dc,
+        )
+        document = document_of(located, recording, method)
+        (print_json if as_json else print_tables)(document)
+        print_warnings(document["warnings"])
+        for picture in pictures:
+            from jaxdoa.plots.located import located_figure
+            from jaxdoa.plots.style import save
 
-        save(located_figure(located, method, recording.name), plot)
-        typer.echo(f"Saved {plot}", err=True)
+            save(located_figure(located, method, recording.name), picture)
+    print_saved([plot])

@@ -86,6 +86,7 @@ def document_of(
         for n, flags in enumerate(located.sensor_flags)
     ]
     return {
+        "geometry": recording.geometry_note,
         "convention": array.convention,
         "sources": sources,
         "sensors": sensors,

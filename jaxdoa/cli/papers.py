@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from jaxdoa.cli import places
+from jaxdoa.cli.inputs import Overwrite
 from jaxdoa.core.devices import on_device
 
 
@@ -23,6 +24,7 @@ def papers(
     trials: Annotated[
         int | None, Option(metavar="N", help="In place of the papers' 200 and 500.")
     ] = None,
+    overwrite: Overwrite = False,
     workers: places.Workers = None,
     device: places.Device = None,
 ) -> None:
@@ -35,6 +37,9 @@ def papers(
     # An option takes one value, so the names after the first arrive as arguments.
     names = [*(only or []), *(more or [])]
     labels = [] if methods is None else [label.strip() for label in methods.split(",")]
+    kept = set() if overwrite else set(output.glob("*.png"))
     with on_device(device):
-        for path in draw_papers(output, names, methods=labels, trials=trials, workers=workers):
-            typer.echo(f"Drew {path}.", err=True)
+        for path in draw_papers(
+            output, names, methods=labels, trials=trials, workers=workers, overwrite=overwrite
+        ):
+            typer.echo(f"{'Kept' if path in kept else 'Drew'} {path}.", err=True)

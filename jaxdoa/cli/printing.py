@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ def print_json(document: Mapping[str, Any]) -> None:
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         typer.echo(f"Warning: {warning}", err=True)
+
+
+def print_saved(paths: Iterable[Path | None]) -> None:
+    if names := ", ".join(str(path) for path in paths if path):
+        typer.echo(f"Saved {names}", err=True)
 
 
 def print_table(columns: Mapping[str, tuple[str, str]], rows: Sequence[Mapping[str, Any]]) -> None:

@@ -10,8 +10,10 @@ from typer import Argument, Option
 
 from jaxdoa import recordings, simulation
 from jaxdoa.cli import places
-from jaxdoa.cli.printing import print_table
+from jaxdoa.cli.inputs import Overwrite
+from jaxdoa.cli.printing import print_saved, print_table
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.outputs import claimed
 from jaxdoa.recordings.wideband import wideband
 
 _Scenario = Annotated[
@@ -58,6 +60,7 @@ def study(
     seed: Annotated[int | None, Option(metavar="N", help="In place of the scenario's.")] = None,
     picture: Annotated[Literal["png", "pdf", "svg"], Option(help="Its format.")] = "png",
     chunk_size: Annotated[int | None, Option(metavar="N", help="Trials at a time.")] = None,
+    overwrite: Overwrite = False,
     device: places.Device = None,
     scheduler: places.Scheduler = None,
 ) -> None:
@@ -67,8 +70,7 @@ def study(
     """
     if scenario is None:
         return _list_shipped()
-    from jaxdoa.plots.study import plot_study
-    from jaxdoa.plots.style import save
+    from jaxdoa.plots.reports import report_study
     from jaxdoa.simulation.results import leading_scores
     from jaxdoa.simulation.scenario import find_scenario
 
@@ -80,52 +82,50 @@ def study(
         raise InputError(
             f"The output is netCDF, so its name must end in .nc, and {output} does not."
         )
-    table, drawing = output.with_suffix(".csv"), output.with_suffix(f".{picture}")
-    is_finished = output.exists()
-    if not is_finished:
-        _require_new(table, drawing)
-
-    reader = partial(read_noise, path.parent)
-    results = simulation.run_study(
+    results, written = report_study(
         settings,
         output,
-        recorded_noise=reader,
+        {output.with_suffix(f".{picture}"): _picture_of},
+        overwrite,
+        recorded_noise=partial(read_noise, path.parent),
         chunk_size=chunk_size,
         device=device,
         scheduler=scheduler,
     )
-    simulation.save_csv(results, table)
     leading = leading_scores(results)
     hidden = [
         name for score, names in _SHOWN_WITH.items() if score not in leading for name in names
     ]
     typer.echo(f"{settings.title or path.stem}: {settings.trials} simulated trials a point")
     _print_results(results, {k: v for k, v in _STUDY_COLUMNS.items() if k not in hidden})
-    how = "Read the finished study from" if is_finished else "Saved the study as"
-    typer.echo(f"{how} {output}, and wrote {table}.", err=True)
+    print_saved(written)
+
+
+def _picture_of(results: Any) -> Any:
+    from jaxdoa.plots.study import plot_study
+
     try:
-        figure = plot_study(results)
+        return plot_study(results)
     except InputError as error:
         return typer.echo(f"No picture: {error}", err=True)
-    save(figure, drawing)
-    typer.echo(f"Drew {drawing}.", err=True)
 
 
 def bound(
     scenario: _Scenario = None,
     output: Annotated[Path | None, Option(metavar="FILE.csv", help="Save the table too.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Print a scenario's Cramér-Rao bounds, without running its trials."""
     if scenario is None:
         return _list_shipped()
-    if output is not None:
-        _require_new(output)
-    settings = simulation.load_scenario(scenario)
-    bounds = simulation.study_bounds(settings)
-    typer.echo(f"{settings.title or Path(scenario).stem}: Cramér-Rao bounds on the RMSE")
-    _print_results(bounds, _BOUND_COLUMNS)
-    if output is not None:
-        simulation.save_csv(bounds, output)
+    with claimed([output] if output else [], overwrite, [Path(scenario)]) as tables:
+        settings = simulation.load_scenario(scenario)
+        bounds = simulation.study_bounds(settings)
+        typer.echo(f"{settings.title or Path(scenario).stem}: Cramér-Rao bounds on the RMSE")
+        _print_results(bounds, _BOUND_COLUMNS)
+        for table in tables:
+            simulation.save_csv(bounds, table)
+    print_saved([output])
 
 
 def _list_shipped() -> None:
@@ -134,12 +134,6 @@ def _list_shipped() -> None:
         {"name": name, "title": simulation.load_scenario(shipped[name]).title} for name in shipped
     ]
     print_table({"name": ("shipped scenario", "s"), "title": ("", "s")}, rows)
-
-
-def _require_new(*paths: Path) -> None:
-    for path in paths:
-        if path.exists():
-            raise InputError(f"{path} exists already. Choose another --output, or remove it.")
 
 
 def read_noise(folder: Path, noise: Any) -> np.ndarray:

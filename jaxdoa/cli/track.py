@@ -14,9 +14,10 @@ from typer import Option
 
 from jaxdoa.cli import courses, inputs
 from jaxdoa.cli.groups import with_groups
-from jaxdoa.cli.printing import print_json, print_warnings
+from jaxdoa.cli.printing import print_json, print_saved, print_warnings
 from jaxdoa.cli.tracked import print_tables, write_record
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.outputs import claimed
 from jaxdoa.recordings.calibration import load_calibration
 from jaxdoa.recordings.tracking import Frame
 
@@ -48,6 +49,7 @@ def track(
     fit_speed: inputs.FitSpeed = False,
     sector: inputs.Sector = None,
     as_json: inputs.AsJson = False,
+    overwrite: inputs.Overwrite = False,
     *,
     vessel: courses.Vessel,
     reading: inputs.Reading,
@@ -62,35 +64,35 @@ def track(
     if output.suffix.lower() != ".nc":
         raise InputError(f"The record is a netCDF file: end its name in .nc, not as {output}.")
     saved = [output, output.with_suffix(".csv"), output.with_suffix(".png")]
-    for path in saved:
-        inputs.check_output(path, [*files, array, vessel.gps, calibration])
-    verb = "Replaced" if output.exists() else "Saved"
-    recording, positions = reading.open(files, array, start_time)
-    course = vessel.placed(array).course(recording, positions, speed)
-    document = write_record(
-        recording,
-        positions,
-        output,
-        course,
-        skipped=reading.start,
-        watch=_until_stopped,
-        speed=speed,
-        band=band,
-        frame=frame,
-        num_sources=num_sources,
-        method=method,
-        calibration=calibration and load_calibration(calibration),
-        max_gap=max_gap,
-        elevation=elevation,
-        fit_speed=fit_speed,
-        sector=sector,
-        false_alarm=false_alarm,
-    )
-    (print_json if as_json else print_tables)(document)
-    print_warnings(document["warnings"])
-    typer.echo(f"{verb} {', '.join(map(str, saved))}", err=True)
-    if document["stopped"]:
-        raise typer.Exit(128 + signal.SIGINT)
+    with claimed(saved, overwrite, [*files, array, vessel.gps, calibration]) as places:
+        recording, positions = reading.open(files, array, start_time)
+        course = vessel.placed(array).course(recording, positions, speed)
+        document = write_record(
+            recording,
+            positions,
+            places[0],
+            course,
+            skipped=reading.start,
+            watch=_until_stopped,
+            speed=speed,
+            band=band,
+            frame=frame,
+            num_sources=num_sources,
+            method=method,
+            calibration=calibration and load_calibration(calibration),
+            max_gap=max_gap,
+            elevation=elevation,
+            fit_speed=fit_speed,
+            sector=sector,
+            false_alarm=false_alarm,
+        )
+        (print_json if as_json else print_tables)(document)
+        print_warnings(document["warnings"])
+        if document["stopped"]:
+            # Part of a record does not replace a whole one.
+            print_saved(places)
+            raise typer.Exit(128 + signal.SIGINT)
+    print_saved(saved)
 
 
 @contextmanager

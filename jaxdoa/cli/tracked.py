@@ -59,7 +59,9 @@ def write_record(
             summary.add(frame)
     title = "{}: {}, {:g} to {:g} Hz".format(Path(recording.name).name, method, *options["band"])
     _draw(summary, title, output.with_suffix(".png"))
+    noted = course.warnings if course else ()
     return {
+        "geometry": recording.geometry_note,
         "convention": tracker.array.convention,
         **settings,
         "start_time": recording.start_time and recording.start_time.isoformat(),
@@ -67,7 +69,7 @@ def write_record(
         "tracks": [{key: getattr(span, key) for key in _COLUMNS} for span in summary.tracks],
         "gps": course
         and {"rmse": summary.rmse, "frames": summary.num_known, "matched": summary.num_matched},
-        "warnings": [*recording.warnings, *tracker.warnings, *summary.warnings],
+        "warnings": [*recording.warnings, *noted, *tracker.warnings, *summary.warnings],
         "stopped": summary.num_frames < total,
     }
 

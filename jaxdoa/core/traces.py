@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+import warnings
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -17,6 +19,8 @@ from jaxdoa.core import devices
 from jaxdoa.core.files import replacing
 from jaxdoa.core.result import Estimate, History
 
+_UNREADABLE_ENTRY = r"Error reading persistent compilation cache entry for '([\w.-]+)'"
+
 _folder: Path | None = None
 
 for result in (Estimate, History):
@@ -27,6 +31,26 @@ def keep_traces(folder: Path | None) -> None:
     """From now on keep them here. Only the package's own functions may be static arguments."""
     global _folder
     _folder = folder
+
+
+def heal_damaged_programs() -> None:
+    """From now on, remove the entries of JAX's cache that it cannot read, so that it writes anew.
+
+    JAX writes an entry in place and never replaces one. Its warning names the function but not the
+    entry, so all of that function's are compiled again, once.
+    """
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *where: Any, **more: Any) -> None:
+        if not (found := re.match(_UNREADABLE_ENTRY, str(message))):
+            return show(message, *where, **more)
+        folder = Path(jax.config.values["jax_compilation_cache_dir"])
+        with suppress(OSError):
+            for entry in folder.glob(f"{found[1]}-*-cache"):
+                entry.unlink()
+
+    warnings.filterwarnings("always", _UNREADABLE_ENTRY)
+    warnings.showwarning = remove_or_show  # type: ignore[assignment]
 
 
 def traces_folder() -> Path | None:
@@ -47,9 +71,9 @@ def traced_once(function: Callable[..., Any], program: Any, *args: Any) -> Any:
 
 
 def _read(path: Path) -> export.Exported | None:
-    """A file that is missing or damaged costs only time."""
+    """A file that is missing or damaged costs only time: zlib checks the sum of its bytes."""
     with suppress(Exception):
-        return export.deserialize(bytearray(path.read_bytes()))
+        return export.deserialize(bytearray(zlib.decompress(path.read_bytes())))
     return None
 
 
@@ -59,7 +83,7 @@ def _write(path: Path, traced: export.Exported) -> export.Exported:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
-            scratch.write_bytes(saved)
+            scratch.write_bytes(zlib.compress(saved, level=1))
     return export.deserialize(saved)
 
 

@@ -19,7 +19,7 @@ import jax
 from jaxdoa.core.cluster import connect, map_on_cluster
 from jaxdoa.core.devices import Device, count_cores, is_on_cpu, on_device
 from jaxdoa.core.errors import InputError, is_integer
-from jaxdoa.core.traces import keep_traces, traces_folder
+from jaxdoa.core.traces import heal_damaged_programs, keep_traces, traces_folder
 from jaxdoa.core.version import __version__
 
 Item = TypeVar("Item")
@@ -95,6 +95,7 @@ def map_in_workers(
 
 def _start(settings: dict[str, Any], traces: Path | None) -> None:
     keep_traces(traces)
+    heal_damaged_programs()
     for name, value in settings.items():
         jax.config.update(name, value)
     # Ctrl-C should end the worker, where by default it would only move on to the next job.

@@ -9,13 +9,13 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxdoa.core.errors import unknown_name
+from jaxdoa.core.outputs import claimed
 from jaxdoa.core.workers import default_workers, map_in_workers, require_workers
 from jaxdoa.plots.examples import plot_convergence, plot_densities, plot_recovery, plot_spectra
+from jaxdoa.plots.reports import files_to_write, report_study
 from jaxdoa.plots.study import plot_study
 from jaxdoa.plots.style import save
-from jaxdoa.simulation.results import save_csv
 from jaxdoa.simulation.scenario import Scenario, load_scenario, shipped_scenarios
-from jaxdoa.simulation.study import run_study
 
 _ERRORS = ("rmse", "rmse_ramp_out", "gain_rmse")
 # Jobs start in this order: the longest first, and those that compile the same programs apart, so
@@ -58,18 +58,24 @@ def draw_papers(
     methods: Sequence[str] = (),
     trials: int | None = None,
     workers: int | None = None,
+    overwrite: bool = False,
 ) -> Iterator[Path]:
-    """Draw the figures into `folder`, and yield each picture's path once it is written.
+    """Draw the figures into `folder`, and yield each picture's path once it is there.
 
-    Studies are saved beside their pictures, and resume. The options are those of `plan_jobs`, and
-    `workers` is the most processes to use: by default one for each core.
+    Studies are saved beside their pictures, and resume. Figures that an earlier run finished are
+    kept, unless `overwrite` is set. The options are those of `plan_jobs`, and `workers` is the most
+    processes to use: by default one for each core.
     """
     workers = default_workers() if workers is None else workers
     require_workers(workers)
     jobs = plan_jobs(Path(folder), only, methods, trials)
     Path(folder).mkdir(parents=True, exist_ok=True)
+    for job in jobs:
+        if job.study is not None:
+            files_to_write(job.study, job.pictures.values(), overwrite)
     workers = min(workers, len(jobs))
-    for job in map_in_workers(partial(_run, progress=workers == 1), jobs, workers):
+    run = partial(_run, overwrite=overwrite, progress=workers == 1)
+    for job in map_in_workers(run, jobs, workers):
         yield from job.pictures.values()
 
 
@@ -123,13 +129,15 @@ def _path(folder: Path, name: str, changes: list[str], suffix: str) -> Path:
     return folder / ("-".join([*name.split("/"), *changes]) + suffix)
 
 
-def _run(job: Job, progress: bool) -> Job:
-    results = None
+def _run(job: Job, overwrite: bool, progress: bool) -> Job:
     if job.study is not None:
-        results = run_study(job.scenario, job.study, progress=progress)
-        save_csv(results, job.study.with_suffix(".csv"))
+        curves = {path: partial(_curves, name) for name, path in job.pictures.items()}
+        report_study(job.scenario, job.study, curves, overwrite, progress=progress)
+        return job
     for name, path in job.pictures.items():
-        save(_EXAMPLES[name](job.scenario) if results is None else _curves(name, results), path)
+        if overwrite or not path.exists():
+            with claimed([path], overwrite) as (place,):
+                save(_EXAMPLES[name](job.scenario), place)
     return job
 
 

@@ -1,5 +1,6 @@
 """The look that every figure shares, and saving one."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -40,5 +41,7 @@ def check_format(path: str | Path) -> None:
 def save(figure: Figure, path: str | Path) -> None:
     """Write the figure in the format that the name's ending says, whole or not at all."""
     check_format(path)
-    with replacing(path) as scratch:
+    with replacing(path) as scratch, warnings.catch_warnings():
+        # A file's name in a title may be in a script that the font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(scratch, dpi=_DOTS_PER_INCH)

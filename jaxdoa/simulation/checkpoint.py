@@ -43,7 +43,9 @@ class Checkpoint:
 
 
 @contextmanager
-def open_checkpoint(output: Path | None, fingerprint: str) -> Iterator[Checkpoint]:
+def open_checkpoint(
+    output: Path | None, fingerprint: str, overwrite: bool = False
+) -> Iterator[Checkpoint]:
     """The checkpoint beside `output`, held against other processes, or one in memory.
 
     It is removed when the block ends, unless an error leaves progress to resume from.
@@ -51,13 +53,16 @@ def open_checkpoint(output: Path | None, fingerprint: str) -> Iterator[Checkpoin
     path = None if output is None else output.with_name(f"{output.name}.partial")
     is_spent = False
     try:
-        with closing(sqlite3.connect(path or ":memory:", 0, isolation_level=None)) as database:
+        with closing(
+            sqlite3.connect(path or ":memory:", timeout=0, isolation_level=None)
+        ) as database:
             database.executescript(_SET_UP)
             checkpoint = Checkpoint(database)
-            if checkpoint.is_empty():
-                database.execute("REPLACE INTO study VALUES (0, ?)", [fingerprint])
             if database.execute("SELECT fingerprint FROM study").fetchone() != (fingerprint,):
-                raise other_study(path)
+                if not (overwrite or checkpoint.is_empty()):
+                    raise other_study(path)
+                database.execute("DELETE FROM points")
+                database.execute("REPLACE INTO study VALUES (0, ?)", [fingerprint])
             try:
                 yield checkpoint
                 is_spent = True
@@ -65,6 +70,8 @@ def open_checkpoint(output: Path | None, fingerprint: str) -> Iterator[Checkpoin
                 is_spent |= checkpoint.is_empty()
     except sqlite3.Error as error:
         cause = "another study is running with it" if "locked" in str(error) else error
+        if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_IOERR:
+            cause = f"{error}. The disk may be full, or the size of files limited"
         raise InputError(f"Cannot keep progress in {path}: {cause}.") from error
     finally:
         if path is not None and is_spent:
@@ -73,6 +80,7 @@ def open_checkpoint(output: Path | None, fingerprint: str) -> Iterator[Checkpoin
 
 def other_study(path: Path | None) -> InputError:
     return InputError(
-        f"{path} holds results of another study: its scenario, trials, seed, estimators, recorded "
-        "noise or version of jaxdoa differ. Choose another output, or remove that file."
+        f"{path} holds results of another study: its scenario, trials, seed, recorded noise or "
+        "version of jaxdoa differ, or an estimator was edited. Choose another output, or give "
+        "--overwrite (in Python, overwrite=True)."
     )

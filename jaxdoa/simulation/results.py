@@ -1,5 +1,6 @@
 """A study's scores as an xarray dataset, and its files."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -86,8 +87,11 @@ def leading_scores(results: xr.Dataset) -> list[str]:
 
 def save_study(results: xr.Dataset, path: str | Path) -> None:
     """Write netCDF, whole or not at all."""
+    # HDF5 ends the process with a segmentation fault if one of its own writes fails.
+    stored = io.BytesIO()
+    results.to_netcdf(stored, engine="h5netcdf")
     with replacing(path) as scratch:
-        results.to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(stored.getbuffer())
 
 
 def load_study(path: str | Path) -> xr.Dataset:
@@ -121,6 +125,11 @@ def scenario_of(results: xr.Dataset) -> Scenario:
 
 def save_csv(results: xr.Dataset, path: str | Path) -> None:
     """One row for each method and point. Scores of single sources are columns like `bias_0`."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(as_csv(results))
+
+
+def as_csv(results: xr.Dataset) -> bytes:
     wide = results.drop_dims("source", errors="ignore")
     for name in results.data_vars:
         for source in range(results[name].sizes.get("source", 0)):
@@ -129,8 +138,7 @@ def save_csv(results: xr.Dataset, path: str | Path) -> None:
         wide = wide.expand_dims(point=[0])
     order = [dim for dim in ("estimator", "point", *swept_keys(results)) if dim in wide.dims]
     table = wide.to_dataframe(order).reset_index().map(_as_text).rename(columns=_as_text)
-    with replacing(path) as scratch:
-        table.to_csv(scratch, index=False)
+    return table.to_csv(index=False).encode()
 
 
 def _as_text(cell: Any) -> Any:

@@ -5,6 +5,7 @@ Inference Under Model Errors", whose data are not public. The waves are built fr
 and share no code with the estimators.
 """
 
+import io
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.files import replacing
+from jaxdoa.core.outputs import claimed
 
 SAMPLE_RATE, SPEED, BAND, FRAME = 2000, 1500.0, (60.0, 90.0), 6.0
 POSITIONS = 8.0 * np.arange(20)
@@ -133,23 +135,27 @@ def _fixes(random: np.random.Generator, seconds: int, epoch: float) -> np.ndarra
     return np.column_stack([times, ORIGIN + metres / _METRES_A_DEGREE])
 
 
-def write_sea_trial(trial: SeaTrial, folder: str | Path) -> list[Path]:
-    """Write `FILES` in a folder that has none of them, and return their paths."""
+def write_sea_trial(trial: SeaTrial, folder: str | Path, overwrite: bool = False) -> list[Path]:
+    """Write `FILES` in a folder, and return their paths."""
     import soundfile
 
-    recording, geometry, gps = paths = [Path(folder, name) for name in FILES]
-    for path in paths:
-        if path.exists():
-            raise InputError(f"{path} exists, and will not be overwritten. Choose another folder.")
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with replacing(recording) as scratch:
-        soundfile.write(scratch, trial.samples.T, SAMPLE_RATE, subtype="PCM_24")
-    with replacing(geometry) as scratch:
-        np.savetxt(scratch, POSITIONS, "%g", header="x", comments="")
-    rows = (
+    # libsndfile does not say why a write failed.
+    sound = io.BytesIO()
+    soundfile.write(sound, trial.samples.T, SAMPLE_RATE, subtype="PCM_24", format="WAV")
+    geometry = "x\n" + "".join(f"{x:g}\n" for x in POSITIONS)
+    gps = "time,latitude,longitude\n" + "".join(
         f"{START_TIME + timedelta(seconds=time):%Y-%m-%dT%H:%M:%SZ},{north:.6f},{east:.6f}\n"
         for time, north, east in trial.fixes
     )
-    with replacing(gps) as scratch:
-        scratch.write_text("time,latitude,longitude\n" + "".join(rows))
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    paths, contents = files_in(folder), (sound.getvalue(), geometry.encode(), gps.encode())
+    with claimed(paths, overwrite) as places:
+        for place, stored in zip(places, contents, strict=True):
+            with replacing(place) as scratch:
+                scratch.write_bytes(stored)
     return paths
+
+
+def files_in(folder: str | Path) -> list[Path]:
+    """The recording, the geometry and the GPS track."""
+    return [Path(folder, name) for name in FILES]

@@ -1,8 +1,9 @@
 """`run_study`: every method on the same trials, at every point of a scenario."""
 
 import hashlib
+import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,8 +17,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from jaxdoa.core.devices import Device, local_devices, on_device
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.files import checked_target
+from jaxdoa.core.fingerprints import fingerprint_of
 from jaxdoa.core.version import __version__
 from jaxdoa.core.workers import Map, open_workers
+from jaxdoa.estimators.table import METHODS, SHIPPED
 from jaxdoa.simulation.bounds import study_bounds
 from jaxdoa.simulation.checkpoint import Checkpoint, open_checkpoint, other_study
 from jaxdoa.simulation.chunks import Chunk, Sums
@@ -29,6 +32,7 @@ from jaxdoa.simulation.scenario import Scenario, as_scenario
 from jaxdoa.simulation.trials import noise_laws
 
 _PROBE_TRIALS = 4
+_log = logging.getLogger("jaxdoa")
 
 
 def run_study(
@@ -41,13 +45,14 @@ def run_study(
     device: Device = None,
     scheduler: Any = None,
     progress: bool = True,
+    overwrite: bool = False,
 ) -> xr.Dataset:
     """Score the scenario's methods, and your own, with the bound beside them.
 
     Args:
         scenario: A `Scenario`, a TOML file, or the name of a shipped scenario.
         output: A netCDF file for the results. With it, a study that was stopped resumes, and a
-            finished one is read back. Another study's file is refused.
+            finished one is read back, and says so. Another study's file is refused.
         estimators: Your own functions of one trial, by label. Each takes NumPy snapshots of shape
             (sensors, snapshots), the `SensorArray` and the number of sources, and returns angles.
         recorded_noise: For `law = "recorded"`: complex snapshots of shape (channels, length), or a
@@ -58,6 +63,7 @@ def run_study(
         scheduler: A `distributed.Client`, or the address of a Dask scheduler, whose workers then
             run the trials.
         progress: Whether to show a bar on standard error.
+        overwrite: Run the study even if `output` exists, and replace that file when it ends.
     """
     scenario = as_scenario(scenario)
     estimators = _checked_estimators(estimators or {}, scenario)
@@ -68,13 +74,19 @@ def run_study(
     firsts = [Chunk(point, law_of(point.noise), 0, _PROBE_TRIALS) for point in scenario.points()]
     with open_workers(scheduler, device) as run:
         fingerprint = "" if output is None else _fingerprint(scenario, firsts, estimators)
-        if output is not None and output.exists():
+        if output is not None and output.exists() and not overwrite:
             results = load_study(output)
             if results.attrs.get("fingerprint") != fingerprint:
                 raise other_study(output)
+            _log.warning("Read the finished study from %s. No trial was run.", output)
             return results
 
-        with open_checkpoint(output, fingerprint) as checkpoint, _progress_bar(progress) as bar:
+        with (
+            open_checkpoint(output, fingerprint, overwrite) as checkpoint,
+            _progress_bar(progress) as bar,
+        ):
+            if not checkpoint.is_empty():
+                _log.warning("Resumed %s from the trials that an earlier run finished.", output)
             on_cluster = scheduler is not None
             beginning = "Waiting for a worker to compile" if on_cluster else "Compiling"
             bar.add_task(beginning, total=len(firsts) * scenario.trials)
@@ -138,14 +150,22 @@ def _fingerprint(
     for law in {id(chunk.noise_law): chunk.noise_law for chunk in firsts}.values():
         if isinstance(law, RecordedNoise):
             digest.update(np.asarray(law.samples).tobytes())
-    # A function is known by its answers: its code would not show a change in what it calls.
+    names = {point.method_call(x)["method"] for point, *_ in firsts for x in point.methods}
+    for name in sorted(names - set(SHIPPED)):
+        digest.update(fingerprint_of(METHODS[name]).encode())
     for function in estimators.values():
-        for chunk in (firsts[0], firsts[-1]):
-            snapshots = np.asarray(chunk.draw().snapshots)[:_PROBE_TRIALS]
-            answers = run_function(function, snapshots, chunk.point)[0]
-            rounded = [np.round(part, 3).tolist() for part in answers if part is not None]
-            digest.update(repr(rounded).encode())
+        probe = partial(_some_answers, function, (firsts[0], firsts[-1]))
+        digest.update(fingerprint_of(function, probe).encode())
     return digest.hexdigest()
+
+
+def _some_answers(function: Estimator, chunks: Sequence[Chunk]) -> list[Any]:
+    """These show a change that the code does not, as in a library or in a file that it reads."""
+    answers = (
+        run_function(function, np.asarray(x.draw().snapshots)[:_PROBE_TRIALS], x.point)[0]
+        for x in chunks
+    )
+    return [np.round(part, 3).tolist() for answer in answers for part in answer if part is not None]
 
 
 def _checked_estimators(estimators: Any, scenario: Scenario) -> Mapping[str, Estimator]:

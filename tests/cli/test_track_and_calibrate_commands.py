@@ -73,7 +73,7 @@ def test_the_commands_that_a_simulated_trial_prints_recover_its_sensors_and_its_
     with pytest.raises(InputError, match="is an input"):
         run(f"{tracking} --output trial/gps.nc")
     with pytest.raises(InputError, match="no fixes during the recording"):
-        run(f"{tracking} --start-time 2024-05-01T12:00:00-08:00")
+        run(f"{tracking} --overwrite --start-time 2024-05-01T12:00:00-08:00")
 
 
 def test_the_files_agree_on_angles_times_in_utc_and_clipped_rows():
@@ -143,7 +143,9 @@ def test_a_known_source_fixes_the_ramp_that_misleads_a_blind_calibration():
     run(f"calibrate {ARGUMENTS} --known 110")
 
     def angles(more):
-        return sorted(x["last_angle"] for x in run(f"track {ARGUMENTS} {more}")["tracks"])
+        return sorted(
+            x["last_angle"] for x in run(f"track {ARGUMENTS} --overwrite {more}")["tracks"]
+        )
 
     assert angles("")[0] < 58
     np.testing.assert_allclose(angles("--calibration a-calibration.json"), [60, 110], atol=0.1)

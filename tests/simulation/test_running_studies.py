@@ -106,19 +106,27 @@ def test_a_killed_study_loses_one_chunk_and_resumes_to_the_same_scores(results, 
     (tmp_path / "a.toml").write_text(TOML.replace('methods = ["cbf"]', "bound.model = 'none'"))
     # Eight calls identify the function. The 35th trial is in the fourth and last chunk.
     code = f"""
-import itertools, os, runpy
+import os, runpy, sys
 from jaxdoa.simulation import run_study
-lag_one, calls = runpy.run_path({small_study.__file__!r})["lag_one"], itertools.count(1)
-dying = lambda *trial: os._exit(9) if next(calls) == 8 + 35 else lag_one(*trial)
+lag_one, calls = runpy.run_path({small_study.__file__!r})["lag_one"], []
+def dying(*trial):
+    calls.append(1)
+    return os._exit(9) if len(calls) == int(sys.argv[1]) else lag_one(*trial)
 run_study("a.toml", "a.nc", estimators={{"=mine": dying}})
+print(len(calls))
 """
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 9
-    scenario, output, calls = load_scenario(tmp_path / "a.toml"), tmp_path / "a.nc", []
+
+    def run(last_call):
+        command = [sys.executable, "-c", code, str(last_call)]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert run(8 + 35).returncode == 9
+    scenario, output = load_scenario(tmp_path / "a.toml"), tmp_path / "a.nc"
     with pytest.raises(InputError, match="another study"):
         run_study(scenario.replace({"seed": 1}), output, estimators={"=mine": lag_one})
-    counted = {"=mine": lambda *trial: calls.append(1) or lag_one(*trial)}
-    resumed = run_study(scenario, output, estimators=counted)
-    assert len(calls) == 8 + 10
+    again = run(0)
+    assert int(again.stdout) == 8 + 10 and "Resumed a.nc" in again.stderr
+    resumed = load_study(output)
     for name in ("rmse", "rmse_high", "bias", "outlier_rate"):
         xr.testing.assert_equal(resumed[name], results[name].sel(estimator=["=mine"]))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.nc", "a.toml"]
@@ -212,3 +220,22 @@ def test_the_command_cuts_noise_from_a_file_beside_the_scenario(results, tmp_pat
     arguments = ["study", str(tmp_path / "a.toml"), "--output", str(tmp_path / "a.nc")]
     CliRunner().invoke(app, arguments, catch_exceptions=False)
     np.testing.assert_allclose(load_study(tmp_path / "a.nc").rmse[0], results.bound, rtol=0.4)
+
+
+def test_an_edit_that_changes_few_trials_is_noticed(tmp_path, caplog):
+    def clipped_at(most):
+        return {"mine": lambda *trial: np.clip(lag_one(*trial), 0, most)}
+
+    scenario, output = BASE.replace({"snr": 0, "bound.model": "none"}), tmp_path / "a.nc"
+    answers = [lag_one(y, None, 1) for y in np.asarray(draw_trials(scenario).snapshots)]
+    most = max(answers[:4])
+    assert most < max(answers)
+    first = run_study(scenario, output, estimators=clipped_at(180))
+    assert not caplog.text
+    run_study(scenario, output, estimators=clipped_at(180))
+    assert "Read the finished study" in caplog.text
+    with pytest.raises(InputError, match="an estimator was edited"):
+        run_study(scenario, output, estimators=clipped_at(most))
+    edited = run_study(scenario, output, estimators=clipped_at(most), overwrite=True)
+    assert edited.bias.sel(estimator="mine") < first.bias.sel(estimator="mine")
+    xr.testing.assert_equal(load_study(output), edited)
