@@ -4,7 +4,9 @@ import atexit
 import gc
 import os
 import shutil
+import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis.internal.conjecture import providers
@@ -47,3 +49,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(part in item.nodeid for part in ON_THE_NEWEST_JAX):
             item.add_marker("newest_jax")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_for_more_programs():
+    """Each compiled program keeps hundreds of memory maps, and Linux allows a process 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_text().count("\n") > 40_000:
+        sys.modules["jax"].clear_caches()
+        gc.collect()
