@@ -31,6 +31,7 @@ def crb(
     *,
     elevations: Any = None,
     fix_elevations: bool = False,
+    ranges: Any = None,
     gains: Any = None,
     unknown_gains: bool = False,
     trusted: Any = (),
@@ -44,7 +45,7 @@ def crb(
     JAX's setting, also under `jit`, `vmap` and `grad`.
 
     Args:
-        array: The sensors. A line's positions may be traced, to differentiate by them.
+        array: The sensors. Their positions, wavelength and coupling may be traced.
         angles: Of shape (..., sources), in degrees from a line's axis, or else of azimuth.
         source_covariance: Of shape (..., sources, sources), at the origin of the positions; or one
             power for each source, or one for all. For "deterministic", the sample covariance.
@@ -56,6 +57,8 @@ def crb(
         elevations: Of shape (..., sources), in degrees, and unknown too. Without them the sources
             are known to lie at 0. A line takes none.
         fix_elevations: Whether the elevations are known even so.
+        ranges: Of shape (..., sources), from the array's centre, and unknown too. Without them
+            the sources are known to be distant.
         gains: The true complex gains, of shape (..., sensors). 1 by default.
         unknown_gains: Whether the gains and phases must be estimated too.
         trusted: The channels whose gains are known even so.
@@ -82,7 +85,16 @@ def crb(
     uncertain = tuple(sorted({*range(sensors)} - {*trusted})) if unknown_gains else ()
     is_free = not fix_ramp and directions.ramp_is_free(array, trusted)
     ways = 1 if elevations is None or fix_elevations else 2
-    unknowns = Unknowns(model, sensors, angles.shape[-1], noise.shape[-1], uncertain, is_free, ways)
+    unknowns = Unknowns(
+        model,
+        sensors,
+        angles.shape[-1],
+        noise.shape[-1],
+        uncertain,
+        is_free,
+        ways,
+        ranges is not None,
+    )
     check_size(len(unknowns))
     points = Point(
         angles,
@@ -92,15 +104,20 @@ def crb(
         checks.positive(num_snapshots, "num_snapshots"),
         np.array(np.inf) if phase_std is None else checks.positive(phase_std, "phase_std"),  # type: ignore[arg-type]
         checks.checked_elevations(elevations, unknowns.num_sources, array.is_line),
+        checks.checked_ranges(ranges, unknowns.num_sources, array),
     )
     sweep = checks.sweep_shape(_leading_shapes(points))
 
     def compute() -> Bound:
         ramps = directions.ramps(array, uncertain) if fix_ramp and uncertain else None
-        return _sweep(directions.places_of(array), ramps, points, law, unknowns, sweep)
+        return _sweep(directions.Sensors.of(array), ramps, points, law, unknowns, sweep)
 
     bound = in_float64(compute)
     return bound._replace(causes=bound.causes.astype(np.int32))
+
+
+def _widened(values: Any) -> Any:
+    return values.astype(jnp.promote_types(values.dtype, jnp.float64))
 
 
 def _leading_shapes(points: Point) -> dict[str, tuple[int, ...]]:
@@ -110,22 +127,20 @@ def _leading_shapes(points: Point) -> dict[str, tuple[int, ...]]:
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _sweep(
-    places: Array,
+    sensors: directions.Sensors,
     ramps: Array | None,
     points: Point,
     law: NoiseLaw | None,
     unknowns: Unknowns,
     sweep: tuple[int, ...],
 ) -> Bound:
-    places, ramps, points, law = jax.tree.map(
-        lambda x: x.astype(jnp.promote_types(x.dtype, jnp.float64)), (places, ramps, points, law)
-    )
+    sensors, ramps, points, law = jax.tree.map(_widened, (sensors, ramps, points, law))
     points = points._replace(source_covariance=points.source_covariance + 0j)
     on_mean, on_level = (1.0, 1.0) if law is None else efficiencies(law)
     weights = jnp.sqrt(unknowns.join(Parts(on_mean, on_mean, on_level, on_mean, on_mean)))
     fixed = None if ramps is None else jax.vmap(unknowns.on_phases)(ramps)
     if not sweep:
-        return bound_at(places, fixed, points, weights, unknowns)
+        return bound_at(sensors, fixed, points, weights, unknowns)
 
     # What is not swept stays out of the batch, and whatever depends on it alone is computed once.
     def gather(index: Array) -> dict[str, Array]:
@@ -137,7 +152,7 @@ def _sweep(
         }
 
     def solve(swept: dict[str, Array]) -> Bound:
-        return bound_at(places, fixed, points._replace(**swept), weights, unknowns)
+        return bound_at(sensors, fixed, points._replace(**swept), weights, unknowns)
 
     elements = len(unknowns) * max(len(unknowns), unknowns.num_sensors * unknowns.num_sources)
     bound = map_trials(gather, solve, jnp.arange(prod(sweep)), elements)  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.geometry import SensorArray
 from jaxdoa.models.noise import AlphaStable, Gaussian, NoiseLaw
 
 # Wide enough for a covariance that was computed in float32.
@@ -72,6 +73,20 @@ def checked_elevations(elevations: Any, count: int, is_line: bool) -> Any:
     if elevations.shape[-1:] not in ((), (1,), (count,)):
         raise InputError(f"elevations must have shape (..., {count}), not {elevations.shape}.")
     return elevations if elevations.ndim else elevations[None]
+
+
+def checked_ranges(ranges: Any, count: int, array: SensorArray) -> Any:
+    """The last axis holds one for each source. Infinity is a distant one."""
+    if ranges is None:
+        return None
+    if not array.has_positions:
+        raise InputError("Ranges need the sensors' positions. Give them with the response.")
+    xp = namespace(ranges)
+    ranges = xp.atleast_1d(xp.asarray(ranges))
+    if ranges.dtype.kind not in "iuf" or ranges.shape[-1] not in (1, count):
+        raise InputError(f"ranges must be numbers of shape (..., {count}), not {ranges!r:.60}.")
+    require(ranges, lambda x: x > 0, "ranges must be above 0, or infinite for a distant source.")
+    return xp.broadcast_to(ranges * 1.0, (*ranges.shape[:-1], count))
 
 
 def checked_source_covariance(given: Any, count: int, model: str) -> Any:

@@ -10,15 +10,35 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Complex, Float
 
 from jaxdoa.core.angles import unit_vectors
-from jaxdoa.core.geometry import SensorArray, steering
+from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.matrices import adjoint, squared
+from jaxdoa.core.responses import Response, steering
 
 _SAME_RESPONSE = 1e-12
 _UNSEEN_SHARE_OF_APERTURE = 1e-12
 _FLAT_SHARE_OF_APERTURE = 2e-3
+
+
+class Sensors(NamedTuple):
+    """An array as traced values, in wavelengths from its centre."""
+
+    offsets: Float[Array, "n *d"]
+    centre: Float[Array, "1 *d"]
+    """Where that lies, for a response that takes its phases from the positions."""
+    response: Response | None
+    wavelength: Float[Array, ""]
+
+    @classmethod
+    def of(cls, array: SensorArray) -> "Sensors":
+        centre, response = array.places.mean(axis=0, keepdims=True), array.response
+        from_origin = centre * (response is None or not response.includes_phases)
+        return cls(array.places - centre, from_origin, response, array.wavelength)
+
+    def steering(self, vectors: Array, inverse_ranges: Array | None) -> Complex[Array, "n z"]:
+        return steering(self.offsets, vectors, self.response, inverse_ranges)
 
 
 class Directions(NamedTuple):
@@ -36,12 +56,8 @@ class Directions(NamedTuple):
         return self.vectors + (self.tangents * steps.reshape(shape)).sum(axis=0)
 
 
-def places_of(array: SensorArray) -> Float[Array, "n *d"]:
-    """The sensors as `steering` takes them."""
-    return array.offsets if array.is_line else array.coordinates
-
-
-def from_angles(places: Array, angles: Array, elevations: Any, ways: int) -> Directions:
+def from_angles(sensors: Sensors, angles: Array, elevations: Any, ways: int) -> Directions:
+    places = sensors.offsets
     if places.ndim == 1:
         on_axis = (angles == 0) | (angles == 180)
         sines = jnp.sin(jnp.deg2rad(jnp.where(on_axis, 90, angles)))
@@ -52,20 +68,20 @@ def from_angles(places: Array, angles: Array, elevations: Any, ways: int) -> Dir
     vectors, quarter = unit_vectors(around, up), jnp.pi / 2
     both = [unit_vectors(around + quarter, 0 * up), unit_vectors(around, up + quarter)]
     tangents = jnp.stack(both[:ways])
-    centred = places - places.mean(axis=0)
-    seen = jnp.abs(centred @ tangents).max(axis=1)
+    seen = jnp.abs(places @ tangents).max(axis=1)
     # A step straight out of the sensors' plane shows only by shortening the part that is in it.
-    unseen = seen < _UNSEEN_SHARE_OF_APERTURE * jnp.abs(centred).max()
+    unseen = seen < _UNSEEN_SHARE_OF_APERTURE * jnp.abs(places).max()
+    unseen &= sensors.response is None or sensors.response.elements is None
     tangents = jnp.where(unseen[:, None], vectors, tangents)
     radii = jnp.stack([jnp.cos(up), jnp.ones_like(up)][:ways])
     at_pole = (jnp.abs(elevations) == 90) & (np.arange(ways) == 0)[:, None]
     return Directions(vectors, tangents, jnp.rad2deg(1 / radii), unseen | at_pole)
 
 
-def coincide(places: Float[Array, "n *d"], vectors: Float[Array, "*d z"]) -> Bool[Array, " z"]:
+def coincide(responses: Complex[Array, "n z"]) -> Bool[Array, " z"]:
     """Where a source has the response of another, be it in the same direction or an alias."""
-    responses = steering(places - places.mean(axis=0), vectors)
-    likeness = squared(adjoint(responses) @ responses / len(places))
+    responses *= (squared(responses).mean(axis=0) + 1e-300) ** -0.5
+    likeness = squared(adjoint(responses) @ responses / len(responses))
     return (likeness > 1 - _SAME_RESPONSE).sum(axis=1) > 1
 
 
@@ -83,7 +99,7 @@ def ramps(array: SensorArray, uncertain: tuple[int, ...]) -> Float[Array | np.nd
 
     They tilt about the trusted sensors, or else about the centre.
     """
-    places, trusted = places_of(array), np.setdiff1d(range(len(array)), uncertain)
+    places, trusted = array.places, np.setdiff1d(range(len(array)), uncertain)
     arms = places[np.array(uncertain)] - (places[trusted] if len(trusted) else places).mean(axis=0)
     if array.is_line:
         return arms[None]

@@ -9,28 +9,33 @@ from jax import Array
 from jaxdoa.bounds import directions
 from jaxdoa.bounds.fisher import invert_fisher
 from jaxdoa.bounds.result import Bound, Missing
-from jaxdoa.bounds.unknowns import Point, Unknowns, snapshot_fisher
+from jaxdoa.bounds.unknowns import Point, Unknowns, inverse_ranges, snapshot_fisher
 from jaxdoa.core.matrices import add_diagonal, diagonal, rescale
 
 
 def bound_at(
-    places: Array, fixed: Array | None, point: Point, weights: Array, unknowns: Unknowns
+    sensors: directions.Sensors,
+    fixed: Array | None,
+    point: Point,
+    weights: Array,
+    unknowns: Unknowns,
 ) -> Bound:
     """Each row of `fixed` is a combination of the unknowns that is known.
 
     `weights` turn Gaussian noise's information into the law's.
     """
-    fisher = point.num_snapshots * rescale(snapshot_fisher(places, point, unknowns), weights)
+    fisher = point.num_snapshots * rescale(snapshot_fisher(sensors, point, unknowns), weights)
     prior = unknowns.on_phases(jnp.deg2rad(point.phase_std) ** -2)
     inverse = invert_fisher(add_diagonal(fisher, prior), fixed)
     # Traced values could not be checked beforehand.
     powers = diagonal(point.source_covariance)
     is_possible = (point.noise > 0).all() & (powers >= 0).all() & (point.num_snapshots > 0)
     std = unknowns.split(jnp.where(is_possible, inverse.std, jnp.nan))
-    truth = unknowns.true_directions(places, point)
-    angle_std = _scaled(std.directions.reshape(unknowns.ways, -1), truth.degrees_per_unit)
+    truth = unknowns.true_directions(sensors, point)
+    by_source = std.directions.reshape(-1, unknowns.num_sources)
+    angle_std = _scaled(by_source[: unknowns.ways], truth.degrees_per_unit)
     # The bound grows without limit toward these points, which the matrix at them does not show.
-    twins = directions.coincide(places, truth.vectors)
+    twins = directions.coincide(sensors.steering(truth.vectors, inverse_ranges(sensors, point)))
     angle_std, *elevation_std = jnp.where(truth.is_blind | twins, jnp.inf, angle_std)
     stds = (
         angle_std,
@@ -39,7 +44,12 @@ def bound_at(
         _scaled(std.noise, point.noise),
     )
     causes = _causes(point, unknowns, truth.is_blind, *stds, *elevation_std)
-    return Bound(*stds, causes, *elevation_std)
+    bound = Bound(*stds, causes, *elevation_std)
+    if point.ranges is None:
+        return bound
+    is_lost = twins | jnp.isinf(point.ranges)
+    per_unit = jnp.where(is_lost, 1, point.ranges) ** 2 / sensors.wavelength
+    return bound._replace(range_std=jnp.where(is_lost, jnp.inf, _scaled(by_source[-1], per_unit)))
 
 
 def _scaled(std: Array, factor: Array) -> Array:

@@ -64,6 +64,8 @@ class Bound(NamedTuple):
     """`Missing` bits for each of the four fields above, and for the elevations if unknown."""
     elevation_std: Float[Array, "... sources"] | None = None
     """Of each elevation, in degrees, if they are unknown."""
+    range_std: Float[Array, "... sources"] | None = None
+    """Of each range, in the positions' unit, if they were given. Infinite for a distant source."""
 
     @property
     def missing(self) -> dict[str, str]:

@@ -7,8 +7,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxdoa.core.geometry import steering
 from jaxdoa.core.matrices import squared
+from jaxdoa.core.responses import steering
 
 # At this many points a beamwidth, no lobe's peak is missed by more than about 0.02 dB.
 _POINTS_PER_BEAMWIDTH = 24

@@ -10,9 +10,10 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Complex, Float
 
 from jaxdoa.bounds import directions
+from jaxdoa.bounds.directions import Sensors
 from jaxdoa.bounds.fisher import fisher_matrix
-from jaxdoa.core.geometry import steering
-from jaxdoa.core.matrices import add_diagonal, adjoint, phasor, rescale, unpack
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, phasor, rescale, unpack
+from jaxdoa.core.responses import steering
 from jaxdoa.models import gaussian
 
 MODELS = ("stochastic", "uncorrelated", "deterministic")
@@ -30,9 +31,10 @@ class Point(NamedTuple):
     phase_std: Float[Array, ""]
     """Degrees. Infinite if there is no prior."""
     elevations: Float[Array, " z"] | None = None
+    ranges: Float[Array, " z"] | None = None
 
 
-POINT_RANKS = (1, 2, 1, 1, 0, 0, 1)
+POINT_RANKS = (1, 2, 1, 1, 0, 0, 1, 1)
 """How many axes each field of a `Point` has. Any before those belong to the sweep."""
 
 
@@ -40,6 +42,7 @@ class Parts(NamedTuple):
     """A vector of unknowns by its parts. Each is a departure from the truth."""
 
     directions: Any
+    """The angles' steps, and then those of the inverse ranges, in inverse wavelengths."""
     sources: Any
     noise: Any
     """Relative to each level."""
@@ -63,12 +66,19 @@ class Unknowns:
     """Whether neither trusted sensors nor `fix_ramp` settle the phases' tilt."""
     ways: int = 1
     """The unknown angles of each source: 2 with its elevation."""
+    has_ranges: bool = False
 
     @property
     def sizes(self) -> Parts:
         count, gains = self.num_sources, len(self.uncertain)
         sources = {"uncorrelated": count, "stochastic": count**2, "deterministic": 2 * count**2}
-        return Parts(self.ways * count, sources[self.model], self.num_levels, gains, gains)
+        return Parts(
+            (self.ways + self.has_ranges) * count,
+            sources[self.model],
+            self.num_levels,
+            gains,
+            gains,
+        )
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -92,17 +102,21 @@ class Unknowns:
         """A vector that is zero but for the phases."""
         return self.join(Parts(0.0, 0.0, 0.0, 0.0, values))
 
-    def true_directions(self, places: Array, point: Point) -> directions.Directions:
-        return directions.from_angles(places, point.angles, point.elevations, self.ways)
+    def true_directions(self, sensors: Sensors, point: Point) -> directions.Directions:
+        return directions.from_angles(sensors, point.angles, point.elevations, self.ways)
 
 
-def snapshot_fisher(places: Array, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
+def inverse_ranges(sensors: Sensors, point: Point) -> Array | None:
+    return None if point.ranges is None else sensors.wavelength / point.ranges
+
+
+def snapshot_fisher(sensors: Sensors, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
     """The information that one snapshot in Gaussian noise holds on the unknowns."""
-    count, truth = unknowns.num_sources, unknowns.true_directions(places, point)
+    count, truth = unknowns.num_sources, unknowns.true_directions(sensors, point)
+    size, nearness = unknowns.num_sensors, inverse_ranges(sensors, point)
     # From a far-off origin, a change of direction is almost all a change of the source's phase.
-    centre = places.mean(axis=0, keepdims=True)
-    at_centre = rescale(point.source_covariance, steering(centre, truth.vectors)[0])
-    basis, to_basis = _orthonormalising(steering(places - centre, truth.vectors))
+    at_centre = rescale(point.source_covariance, steering(sensors.centre, truth.vectors)[0])
+    basis, to_basis = _orthonormalising(sensors.steering(truth.vectors, nearness))
 
     def factors(moved: Parts) -> gaussian.Factors:
         gains, sources = point.gains, at_centre
@@ -114,8 +128,12 @@ def snapshot_fisher(places: Array, point: Point, unknowns: Unknowns) -> Float[Ar
         sources = to_basis @ sources @ adjoint(to_basis)
         if unknowns.model == "stochastic":
             sources += unpack(moved.sources.reshape(count, count))
-        response = steering(places - centre, truth.moved(moved.directions)) @ basis
-        noise = jnp.broadcast_to(point.noise * (1 + moved.noise), len(places))
+        turns, closer = jnp.split(moved.directions, [unknowns.ways * count])
+        response = (
+            sensors.steering(truth.moved(turns), None if nearness is None else nearness + closer)
+            @ basis
+        )
+        noise = jnp.broadcast_to(point.noise * (1 + moved.noise), size)
         return gaussian.Factors(response, gains, sources, noise)
 
     def mixing(moved: Parts) -> Complex[Array, "z z"]:
@@ -130,7 +148,7 @@ def snapshot_fisher(places: Array, point: Point, unknowns: Unknowns) -> Float[Ar
             )
         return gaussian.expected_log_likelihood(factors(model), factors(true))
 
-    elements = count * max(count, len(places))
+    elements = count * max(count, size)
     return fisher_matrix(expected_log_likelihood, jnp.zeros(len(unknowns)), elements)
 
 
@@ -144,5 +162,5 @@ def _orthonormalising(response: Complex[Array, "n z"]) -> tuple[Array, Array]:
     if sources >= sensors:
         return identity, identity
     overlaps = lax.stop_gradient(adjoint(response) @ response / sensors)
-    factor = adjoint(jnp.linalg.cholesky(add_diagonal(overlaps, _RIDGE)))
+    factor = adjoint(jnp.linalg.cholesky(add_diagonal(overlaps, _RIDGE * diagonal(overlaps).max())))
     return solve_triangular(factor, identity), factor

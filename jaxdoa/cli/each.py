@@ -40,6 +40,8 @@ def each(
     calibration: inputs.Calibration = None,
     elevation: inputs.Elevation = None,
     sector: inputs.Sector = None,
+    ranges: inputs.Ranges = None,
+    responses: inputs.Responses = None,
     fit_speed: inputs.FitSpeed = False,
     overwrite: inputs.Overwrite = False,
     *,
@@ -79,6 +81,8 @@ def each(
         "calibration": calibration and calibration.absolute(),
         "elevation": elevation,
         "sector": sector,
+        "ranges": ranges,
+        "responses": responses and responses.absolute(),
         "fit_speed": fit_speed,
         "start": reading.start,
         "duration": reading.duration,
@@ -119,11 +123,12 @@ def _locate(
     start: float,
     duration: float | None = None,
     calibration: Path | None = None,
+    responses: Path | None = None,
     **options: Any,
 ) -> list[str]:
     recording = whole.excerpt(start, duration)
     options["calibration"] = calibration and load_calibration(calibration)
-    located = locate(recording, positions, **options)
+    located = locate(recording, inputs.with_responses(recording, positions, responses), **options)
     _save_json(document_of(located, recording, options["method"]), folder / "sources.json")
     return located.warnings
 
@@ -135,6 +140,7 @@ def _track(
     start: float,
     duration: float | None = None,
     calibration: Path | None = None,
+    responses: Path | None = None,
     vessel: courses.Placed | None = None,
     **options: Any,
 ) -> list[str]:
@@ -143,8 +149,9 @@ def _track(
     if vessel and recording.start_time is None:
         raise InputError("It does not say when it began. Use jaxdoa track, with --start-time.")
     course = vessel.course(recording, positions, options["speed"]) if vessel else None
+    sensors = inputs.with_responses(recording, positions, responses)
     document = write_record(
-        recording, positions, folder / "track.nc", course, skipped=start, **options
+        recording, sensors, folder / "track.nc", course, skipped=start, **options
     )
     _save_json(document, folder / "tracks.json")
     _save_json(document["warnings"], folder / "warnings.json")

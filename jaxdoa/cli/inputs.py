@@ -12,7 +12,7 @@ from typer import Argument, Option, echo
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import MAX_SENSORS
 from jaxdoa.core.outputs import claimed, require_writable
-from jaxdoa.recordings import Recording, open_array, open_recording
+from jaxdoa.recordings import Recording, open_array, open_recording, read_responses
 
 _SPEEDS = "about 343 for sound in air, 1500 in the sea, and 299792458 for radio"
 _on_files = partial(Option, rich_help_panel="Reading the files")
@@ -35,6 +35,15 @@ Elevation = Annotated[
 Sector = Annotated[
     tuple[float, float] | None,
     Option(metavar="FROM TO", help="Angles to search. Azimuths run anticlockwise from +x."),
+]
+Ranges = Annotated[
+    tuple[float, float] | None,
+    Option(
+        "--range", metavar="NEAREST FURTHEST", help="Metres to search, from the array's centre."
+    ),
+]
+Responses = Annotated[
+    Path | None, Option(metavar="FILE", help="The array's measured response: CSV, NPZ or SOFA.")
 ]
 FalseAlarm = Annotated[
     float | None,
@@ -105,6 +114,17 @@ class Reading(NamedTuple):
             recording = open_recording(files, **options)
             recording = recording.select(channels) if channels else recording
         return recording.excerpt(self.start, self.duration), positions
+
+
+def with_responses(recording: Recording, positions: Any, responses: Path | None) -> Any:
+    """The array that a table of responses describes, if there is one, and else the positions."""
+    if responses is None:
+        return positions
+    array = read_responses(responses, positions, recording.channels)
+    (low, high), (first, last) = array.coverage.elevations, array.coverage.azimuths or (0, 360)
+    covered = f"angles {first:g}° to {last:g}°, elevations {low:g}° to {high:g}°"
+    echo(f"{responses}: {len(array)} sensors, {covered}.", err=True)
+    return array
 
 
 def parse_channels(text: str | None) -> list[int] | None:

@@ -28,6 +28,8 @@ def locate(
     trusted: inputs.Trusted = None,
     elevation: inputs.Elevation = None,
     sector: inputs.Sector = None,
+    ranges: inputs.Ranges = None,
+    responses: inputs.Responses = None,
     fit_speed: inputs.FitSpeed = False,
     calibration: inputs.Calibration = None,
     keep_dc: inputs.KeepDc = False,
@@ -40,15 +42,15 @@ def locate(
 ) -> None:
     """Find the sources in a recording, and what is wrong with the sensors.
 
-    Needs --array, --speed and --band.
+    Needs --array or --responses, --speed and --band.
     """
-    array, speed, band = inputs.required(array, speed, band)
+    _, speed, band = inputs.required(array or responses, speed, band)
     require_method(method)
-    with inputs.pictures([plot], overwrite, [*files, array, calibration]) as pictures:
+    with inputs.pictures([plot], overwrite, [*files, array, calibration, responses]) as pictures:
         recording, positions = reading.open(files, array, start_time)
         located = recordings.locate(
             recording,
-            positions,
+            inputs.with_responses(recording, positions, responses),
             speed=speed,
             band=band,
             num_sources=num_sources,
@@ -57,6 +59,7 @@ def locate(
             trusted=inputs.parse_channels(trusted) or (),
             elevation=elevation,
             sector=sector,
+            ranges=ranges,
             fit_speed=fit_speed,
             calibration=load_calibration(calibration) if calibration else None,
             keep_dc=keep_dc,

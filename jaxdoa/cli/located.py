@@ -21,6 +21,8 @@ _SOURCE_COLUMNS = {
     "compass": ("compass °", "05.1f"),
     "elevation": ("elevation °", "+z.1f"),
     "elevation_std": ("± °", ".2g"),
+    "range": ("range m", ".4g"),
+    "range_std": ("± m", ".2g"),
     "speed": ("speed m/s", ".5g"),
     "speed_std": ("± m/s", ".3g"),
     "power_db": ("power dB", "z.1f"),
@@ -61,6 +63,8 @@ def document_of(
             "std": found.std[k],
             "elevation": located.elevations[k],
             "elevation_std": spreads[k] if np.isfinite(located.elevations[k]) else None,
+            "range": located.ranges[k],
+            "range_std": None if found.range_std is None else found.range_std[k],
             "mirror": located.mirrors[k],
             "speed": located.speeds[k],
             "speed_std": speed_std[k],
@@ -99,7 +103,7 @@ def document_of(
         "method": method,
         "band": located.band.band,
         "frequency": located.frequency,
-        "wavelength": array.wavelength,
+        "wavelength": array.wavelength if array.has_positions else None,
         "num_bins": bins[0] if bins else 1,
         "num_snapshots": length,
         "rejected": located.rejected,
@@ -113,6 +117,8 @@ def print_tables(document: dict[str, Any]) -> None:
     """What was used, what was learnt, the sources and the sensors."""
     began = f" from {document['start_time']}" if document["start_time"] else ""
     where = "at {frequency:.7g} Hz (wavelength {wavelength:.4g} m)"
+    if document["wavelength"] is None:
+        where = "at {frequency:.7g} Hz"
     if document["num_bins"] > 1:
         where = "in each of {num_bins} bins from {band[0]:.7g} to {band[1]:.7g} Hz"
     heading = "{method} on {num_snapshots} snapshots, {duration:.4g} s{began}, " + where
@@ -125,6 +131,8 @@ def print_tables(document: dict[str, Any]) -> None:
         (_print_azimuths if document["axis"] is None else _print_angles)(
             document | {"sources": rows}
         )
+        if any(source["range"] == np.inf for source in document["sources"]):
+            typer.echo("A source with no range cannot be told from a distant one.")
     else:
         typer.echo("\nNo source was found.")
     if (offset := document["common_offset_std"]) and document["sources"]:

@@ -27,6 +27,8 @@ _STUDY_COLUMNS = {
     "rmse_low": ("95% from", "#.3g"),
     "rmse_high": ("to", "#.3g"),
     "bound": ("bound °", "#.3g"),
+    "range_rmse": ("range RMSE", "#.3g"),
+    "range_bound": ("range bound", "#.3g"),
     "rmse_ramp_out": ("ramp out °", "#.3g"),
     "bound_ramp_out": ("its bound °", "#.3g"),
     "resolution_rate": ("resolved", ".1%"),
@@ -46,6 +48,7 @@ _BOUND_COLUMNS = {
     "bound": ("bound °", "#.4g"),
     "source_bound": ("each source °", "#.4g"),
     "bound_ramp_out": ("ramp out °", "#.4g"),
+    "range_bound": ("range", "#.4g"),
     "gain_bound": ("gains", "#.4g"),
     "gain_bound_ramp_out": ("gains, ramp out", "#.4g"),
 }
@@ -150,6 +153,7 @@ def read_noise(folder: Path, noise: Any) -> np.ndarray:
 def _print_results(results: Any, columns: dict[str, tuple[str, str]]) -> None:
     from jaxdoa.simulation.results import swept_keys
 
+    columns = {name: column for name, column in columns.items() if name in results}
     keys = [*swept_keys(results), *{"estimator"} & set(results.dims)]
     rows = []
     for index in np.ndindex(*(results.sizes[key] for key in keys)):

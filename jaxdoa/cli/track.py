@@ -46,6 +46,8 @@ def track(
     calibration: inputs.Calibration = None,
     max_gap: courses.MaxGap = None,
     elevation: inputs.Elevation = None,
+    ranges: inputs.Ranges = None,
+    responses: inputs.Responses = None,
     fit_speed: inputs.FitSpeed = False,
     sector: inputs.Sector = None,
     as_json: inputs.AsJson = False,
@@ -64,12 +66,12 @@ def track(
     if output.suffix.lower() != ".nc":
         raise InputError(f"The record is a netCDF file: end its name in .nc, not as {output}.")
     saved = [output, output.with_suffix(".csv"), output.with_suffix(".png")]
-    with claimed(saved, overwrite, [*files, array, vessel.gps, calibration]) as places:
+    with claimed(saved, overwrite, [*files, array, vessel.gps, calibration, responses]) as places:
         recording, positions = reading.open(files, array, start_time)
         course = vessel.placed(array).course(recording, positions, speed)
         document = write_record(
             recording,
-            positions,
+            inputs.with_responses(recording, positions, responses),
             places[0],
             course,
             skipped=reading.start,
@@ -84,6 +86,7 @@ def track(
             elevation=elevation,
             fit_speed=fit_speed,
             sector=sector,
+            ranges=ranges,
             false_alarm=false_alarm,
         )
         (print_json if as_json else print_tables)(document)

@@ -24,6 +24,12 @@ def angles_of(vectors: Float[Any, "3 ..."], xp: Any = jnp) -> tuple[Any, Any]:
     return azimuths, xp.rad2deg(xp.arctan2(up, xp.hypot(east, north)))
 
 
+def spiral(size: int) -> Float[np.ndarray, "2 size"]:
+    """Azimuths and elevations in radians: Fibonacci's spiral, which covers the sphere evenly."""
+    turns = np.arange(size) + 0.5
+    return np.stack([np.pi * (1 + 5**0.5) * turns % (2 * np.pi), np.arcsin(1 - 2 * turns / size)])
+
+
 def compass_bearing(azimuths: Any) -> Any:
     """Degrees clockwise from north. Given compass bearings, it returns azimuths.
 

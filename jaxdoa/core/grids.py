@@ -1,5 +1,6 @@
 """Builds the manifold for an array and a search: its chart, its grid and its tables."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -7,11 +8,12 @@ import jax
 import numpy as np
 
 from jaxdoa.core.ambiguity import Symmetry, grating_lobes, normal_to
-from jaxdoa.core.angles import unit_vectors
-from jaxdoa.core.charts import Chart, Circle, Line, Plane, Sphere
+from jaxdoa.core.angles import spiral, unit_vectors
+from jaxdoa.core.charts import Chart, Circle, Line, NearField, Plane, Sphere
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import pack
 
 MAX_GRID_POINTS = 65536
 _MAX_STEERING_ELEMENTS = 2**25
@@ -31,6 +33,7 @@ class Search(NamedTuple):
     elevation: bool | float = False
     sector: tuple[float, float] | None = None
     slowness: bool = False
+    ranges: tuple[float, float] | None = None
 
 
 class _Layout(NamedTuple):
@@ -43,14 +46,17 @@ class _Layout(NamedTuple):
     period: float = np.inf
     wraps: bool = False
     neighbours: np.ndarray | None = None
+    more: dict[str, Any] | None = None
+    """The chart's own fields."""
 
 
 class Prepared(NamedTuple):
-    """A manifold, and its grid's angles and elevations in degrees."""
+    """A manifold, and its grid's angles and elevations in degrees, and its ranges."""
 
     manifold: Manifold
     angles: jax.Array
     elevations: jax.Array | None
+    ranges: jax.Array | None
 
 
 @lru_cache(maxsize=16)
@@ -60,11 +66,15 @@ def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
     centre = layout.places.mean(axis=0)
     offsets = layout.places - centre
     columns, vectors = offsets.reshape(len(array), -1), np.atleast_2d(layout.vectors)
-    table, lag_of_pair = _lag_table(columns, vectors)
+    is_ideal = array.is_ideal and search.ranges is None
+    table, lag_of_pair = _lag_table(columns, vectors) if is_ideal else (None, None)
+    response = array.response
+    if response is not None and layout.places.shape[1:] == (2,):
+        response = replace(response, frame=layout.frame)
     beamwidth = 1 / array.aperture if array.is_line else min(1 / array.aperture, 1.5)
     numbers = {
         "offsets": offsets,
-        "centre": centre,
+        "centre": centre * (response is None or not response.includes_phases),
         "frame": layout.frame,
         "beamwidth": beamwidth,
         "period": layout.period,
@@ -73,22 +83,42 @@ def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
         "table": table,
         "table_transposed": None if table is None else table.T,
     }
+    more = dict(layout.more or {})
+    numbers |= {name: more.pop(name) for name in [*more] if name != "far_chart"}
     fields: Any = {k: x if x is None else np.array(x, real, order="C") for k, x in numbers.items()}
     manifold = layout.chart(
         **fields,
+        **more,
         grid_steering=np.exp(2j * np.pi * columns @ vectors).astype(dtype),
+        response=jax.tree.map(lambda x: _in_precision(x, dtype), response),
         neighbours=layout.neighbours,  # type: ignore[arg-type]
         lag_of_pair=lag_of_pair,
         order=np.argsort(offsets).astype(np.int32) if array.is_line else None,  # type: ignore[arg-type]
         wraps=layout.wraps,
-        is_uniform=array.is_uniform,
-        is_symmetric=array.is_symmetric,
+        is_uniform=is_ideal and array.is_uniform,
+        is_symmetric=is_ideal and array.is_symmetric,
         symmetry=jax.tree.map(lambda x: np.array(x, real), _symmetry(array, search)),
     )
     with jax.ensure_compile_time_eval():
         manifold = jax.device_put(manifold)
+        manifold = manifold if is_ideal else _with_its_own_steering(manifold)
         angles, elevations = _grid_in_degrees(manifold)
-    return Prepared(manifold, angles, elevations if layout.grid.ndim == 2 else None)
+        ranges = None if search.ranges is None else manifold.unit_range / manifold.grid[-1]  # type: ignore[attr-defined]
+    return Prepared(manifold, angles, elevations if manifold.has_elevation else None, ranges)
+
+
+def _in_precision(values: Any, dtype: Any) -> np.ndarray:
+    return np.asarray(values, dtype if np.iscomplexobj(values) else np.finfo(dtype).dtype)
+
+
+@jax.jit
+def _with_its_own_steering(manifold: Manifold) -> Manifold:
+    """No two pairs of sensors then share a row of the table."""
+    a = manifold.steering(manifold.grid)
+    if len(a) * a.size > _LARGEST_TABLE:
+        return replace(manifold, grid_steering=a)
+    table = pack(a[:, None] * a.conj()).reshape(-1, manifold.num_points)
+    return replace(manifold, grid_steering=a, table=table, table_transposed=table.T)
 
 
 @jax.jit
@@ -105,6 +135,8 @@ def grid_vectors(array: SensorArray) -> np.ndarray:
 
 
 def _lay_out(array: SensorArray, search: Search) -> _Layout:
+    if search.ranges is not None:
+        return _near_field(array, search, *search.ranges)
     if array.is_line:
         return _line(array, search)
     if search.elevation is not True and not search.slowness:
@@ -114,12 +146,13 @@ def _lay_out(array: SensorArray, search: Search) -> _Layout:
     centred = array.coordinates - array.coordinates.mean(axis=0)
     frame = np.linalg.svd(centred * [1, 1, not search.slowness], full_matrices=False)[2]
     frame[2] *= np.sign(next(x for x in frame[2, [2, 0, 1]] if abs(x) > 1e-3))
-    is_flat = len(array.sensed_axes) == 2
+    is_flat = len(array.sensed_axes) == 2 and not array.is_table
     return _plane(array, frame, step) if is_flat or search.slowness else _sphere(array, step)
 
 
-def _line(array: SensorArray, search: Search) -> _Layout:
-    period = 1 / array.pitch if array.pitch and array.pitch > 0.5 - 1e-9 else np.inf
+def _line(array: SensorArray, search: Search, repeats: bool = True) -> _Layout:
+    """A curved wave never `repeats` with its direction."""
+    period = 1 / array.pitch if repeats and array.pitch and array.pitch > 0.5 - 1e-9 else np.inf
     if not isinstance(search.grid, int):
         cosines = np.cos(np.deg2rad(search.grid))
         _checked_size(len(cosines), array)
@@ -135,7 +168,8 @@ def _line(array: SensorArray, search: Search) -> _Layout:
 def _circle(array: SensorArray, search: Search) -> _Layout:
     if wraps := isinstance(search.grid, int):
         size = _checked_size(max(2 * np.pi * array.aperture * search.grid, 72), array)  # type: ignore[operator]
-        azimuths = np.linspace(0, 2 * np.pi, size, endpoint=False)
+        wraps, (first, last) = not array.coverage.azimuths, array.coverage.azimuths or (0, 360)
+        azimuths = np.linspace(np.deg2rad(first), np.deg2rad(last), size, endpoint=not wraps)
     else:
         azimuths = np.deg2rad(search.grid)
         _checked_size(len(azimuths), array)
@@ -154,17 +188,57 @@ def _plane(array: SensorArray, frame: np.ndarray, step: float) -> _Layout:
 
 
 def _sphere(array: SensorArray, step: float) -> _Layout:
-    """A Fibonacci spiral, which covers the sphere evenly."""
-    size = _checked_size(4 * np.pi / step**2, array)
-    turns = np.arange(size) + 0.5
-    points = np.stack([np.pi * (1 + 5**0.5) * turns % (2 * np.pi), np.arcsin(1 - 2 * turns / size)])
+    points = spiral(_checked_size(4 * np.pi / step**2, array))
+    (azimuths, elevations), (low, high) = np.rad2deg(points), array.coverage.elevations
+    first, last = array.coverage.azimuths or (0, 360)
+    points = points[
+        :, (low <= elevations) & (elevations <= high) & ((azimuths - first) % 360 <= last - first)
+    ]
     vectors = unit_vectors(points[0], points[1], np)
     neighbours = _neighbours(vectors, step)
     return _Layout(Sphere, array.coordinates, 0.0, points, vectors, 2 * np.pi, False, neighbours)
 
 
+def _near_field(array: SensorArray, search: Search, nearest: float, furthest: float) -> _Layout:
+    """The directions' grid, at each of some evenly spaced inverse ranges.
+
+    On a line of length A, the rms phase that a change of A / 8r makes is that of an equal change in
+    the cosine. So that is the coordinate, and it has the directions' step and beamwidth.
+    """
+    assert isinstance(search.grid, int)
+    far_search = search._replace(
+        ranges=None, grid=max(search.grid // 2, 2) if search.elevation is not True else search.grid
+    )
+    far = _line(array, far_search, repeats=False) if array.is_line else _lay_out(array, far_search)
+    size, unit = far.grid.shape[-1], array.aperture * array.wavelength / 8
+    each, beside = np.arange(size), far.neighbours
+    if beside is None:
+        beside = each + np.array([[-1], [1]])
+        beside = beside % size if far.wraps else beside.clip(0, size - 1)
+    gaps = np.linalg.norm(np.atleast_2d(far.vectors)[:, beside[0]] - far.vectors, axis=0)
+    count = max(int(np.ceil((unit / nearest - unit / furthest) / np.median(gaps))) + 1, 2)
+    _checked_size(size * count, array)
+    nearness = np.linspace(unit / furthest, unit / nearest, count)
+    rings = (np.arange(count) + np.array([[-1], [0], [1]])).clip(0, count - 1)
+    # Each point's neighbours are those of its direction, on its own ring and on those beside it.
+    neighbours = size * rings[:, None, :, None] + np.vstack([each, beside])[:, None]
+    neighbours = np.sort(neighbours.reshape(-1, size * count), axis=0)
+    itself = np.arange(size * count)
+    neighbours[1:] = np.where(neighbours[1:] == neighbours[:-1], itself, neighbours[1:])
+    more = {"unit_range": unit, "wavelength": array.wavelength, "most": nearness[-1]}
+    return far._replace(
+        chart=NearField,
+        grid=np.vstack([np.tile(far.grid, count), nearness.repeat(size)]),
+        vectors=np.tile(far.vectors, count),
+        neighbours=neighbours.astype(np.int32),
+        more=more | {"far_chart": far.chart},
+    )
+
+
 def _symmetry(array: SensorArray, search: Search) -> Symmetry | float | None:
     """None where no direction is ambiguous, so that no estimate pays for asking."""
+    if array.elements is not None:
+        return None
     axes = np.eye(3)[:2] if search.slowness else array.sensed_axes
     lobes = grating_lobes(array.coordinates @ axes.T)
     if array.is_line:

@@ -1,7 +1,7 @@
 """What a solver knows of the array: a steering function, and a grid of directions to search.
 
-Solvers see a direction only as the argument of `steering`. It has one coordinate or two, so z
-directions have shape (z,) or (2, z). `charts.py` gives their meaning for each kind of search, and
+Solvers see a direction only as the argument of `steering`. It has one coordinate or more, so z
+directions have shape (z,) or (d, z). `charts.py` gives their meaning for each kind of search, and
 `grids.py` builds a manifold.
 """
 
@@ -10,14 +10,22 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Bool, Complex, Float, Int
+from jax import Array, lax
+from jaxtyping import Bool, Complex, Float, Inexact, Int
 
-from jaxdoa.core.geometry import plane_wave_phases
 from jaxdoa.core.lanes import stored
-from jaxdoa.core.matrices import adjoint, apart, pack, phasor, times_parts, unpack
+from jaxdoa.core.matrices import adjoint, apart, pack, squared, times_parts, unpack
+from jaxdoa.core.responses import Response, plane_wave_phases, steering
 
 Directions = Float[Array, "*coordinates z"]
+
+
+# A sensor in a null of its pattern, 120 dB down, is left out of the derivative.
+_NULL = 1e-12
+
+
+def _mean_square(responses: Complex[Array, "n z"]) -> Float[Array, " z"]:
+    return squared(responses).mean(axis=0) + 1e-20
 
 
 def static() -> bool:
@@ -30,7 +38,7 @@ class Manifold:
     """An array and its search grid, on the device and in the working precision."""
 
     is_linear: ClassVar[bool]
-    """Whether the phases are linear in the direction, so that a ramp moves all sources alike."""
+    """Whether the phases are linear in the direction, as they are in cosines."""
 
     offsets: Float[Array, "n *d"]
     """Wavelengths from the array's centre, in channel order."""
@@ -47,7 +55,7 @@ class Manifold:
     grid: Float[Array, "*coordinates k"]
     grid_steering: Complex[Array, "n k"]
     neighbours: Int[Array, "m k"] | None
-    """With two coordinates, the points around each grid point, padded with the point itself."""
+    """With several coordinates, the points around each grid point, padded with the point itself."""
     table: Float[Array, "lags k"] | None
     """a aᴴ at every grid point, packed, with one row for each distinct lag. None if too large."""
     table_transposed: Float[Array, "k lags"] | None
@@ -56,6 +64,8 @@ class Manifold:
     """The table's row for each pair of sensors. None if every pair has a row of its own."""
     order: Int[Array, " n"] | None
     """On a line, the channels sorted along the axis."""
+    response: Response | None
+    """None for an ideal array."""
     wraps: bool = static()
     """Whether a grid of one coordinate spans one period, so that its ends are neighbours."""
     is_uniform: bool = static()
@@ -70,6 +80,28 @@ class Manifold:
     def num_points(self) -> int:
         return self.grid.shape[-1]
 
+    @property
+    def num_coordinates(self) -> int:
+        return 1 if self.grid.ndim == 1 else len(self.grid)
+
+    @property
+    def is_ideal(self) -> bool:
+        """Whether every steering vector is a plane wave's phases, and nothing else."""
+        return self.response is None
+
+    @property
+    def has_elevation(self) -> bool:
+        """Whether it is searched."""
+        return self.grid.ndim == 2
+
+    def inverse_ranges(self, directions: Directions) -> Array | None:
+        """In inverse wavelengths. None if all sources are distant."""
+        return None
+
+    def ranges(self, directions: Directions, variances: Array) -> tuple[Array, Array] | None:
+        """And their standard errors, in the positions' unit."""
+        return None
+
     def vectors(self, directions: Directions) -> Array:
         """What `offsets` are multiplied by to give phases, in turns."""
         return directions
@@ -82,22 +114,61 @@ class Manifold:
         """The same directions, or the nearest real ones, in their standard form."""
         raise NotImplementedError
 
+    def unit_lengths(self, directions: Directions) -> Array | float:
+        """How far a unit of each coordinate moves a direction, in the unit of `beamwidth`."""
+        return 1.0
+
+    def advance(self, directions: Directions, step: Array) -> Directions:
+        """The directions after a step in the unit of `beamwidth`, held to the range of the grid."""
+        moved = directions + step
+        return self.in_sight(moved) if self.wraps else jnp.clip(moved, *self.grid_ends)
+
+    @property
+    def grid_ends(self) -> tuple[Array, Array]:
+        """The lowest and highest of a grid of one coordinate."""
+        return jnp.minimum(self.grid[0], self.grid[-1]), jnp.maximum(self.grid[0], self.grid[-1])
+
     def phases(self, directions: Directions) -> Float[Array, "n z"]:
-        """The phase of each source at each sensor."""
+        """Of each source's plane wave at each sensor."""
         return plane_wave_phases(self.offsets, self.vectors(directions))
 
     def steering(self, directions: Directions) -> Complex[Array, "n z"]:
-        return phasor(self.phases(directions))
+        """Scaled to a mean square of 1 in every direction, so that any array's beams compare."""
+        unscaled = self._unscaled(directions)
+        return unscaled if self.is_ideal else unscaled * lax.rsqrt(_mean_square(unscaled))
 
-    def phase_slopes(self, directions: Directions) -> Float[Array, "*coordinates n z"]:
-        """How fast each phase turns with each coordinate of its source's direction."""
+    def power_gains(self, directions: Directions) -> Float[Array, " z"]:
+        """The mean square that `steering` takes out."""
+        return _mean_square(self._unscaled(directions))
+
+    def _unscaled(self, directions: Directions) -> Complex[Array, "n z"]:
+        vectors = self.vectors(directions)
+        return steering(self.offsets, vectors, self.response, self.inverse_ranges(directions))
+
+    def phase_slopes(self, directions: Directions) -> Inexact[Array, "*coordinates n z"]:
+        """The s for which j s ∘ a is the derivative of a by each coordinate, less a common phase.
+
+        On an ideal array it is real. Elsewhere its imaginary part is the change of amplitude.
+        """
 
         def along(tangent: Array) -> Array:
-            return jax.jvp(self.phases, (directions,), (tangent + jnp.zeros_like(directions),))[1]
+            tangents = (tangent + jnp.zeros_like(directions),)
+            if self.is_ideal:
+                return jax.jvp(self.phases, (directions,), tangents)[1]
+            a, change = jax.jvp(self.steering, (directions,), tangents)
+            turns = -1j * change * a.conj()
+            return turns * (1 / (squared(a) + _NULL)) - turns.real.mean(axis=0)
 
         if directions.ndim == 1:
             return along(jnp.ones((), directions.dtype))
-        return jnp.stack([along(unit[:, None]) for unit in jnp.eye(2, dtype=directions.dtype)])
+        units = jnp.eye(len(directions), dtype=directions.dtype)
+        return jnp.stack([along(unit[:, None]) for unit in units])
+
+    def beam_powers(self, weights: Inexact[Array, " n"]) -> Array:
+        """|weights ∘ a|² at every grid point. One number on an ideal array."""
+        if self.is_ideal:
+            return squared(weights).sum()
+        return squared(weights) @ squared(self.grid_steering)
 
     def wrap(self, gaps: Array) -> Array:
         """Differences of direction, taken the shorter way round."""
@@ -135,17 +206,20 @@ class Manifold:
 
     def scaled(self, ratio: Array) -> Self:
         """The same array and grid at `ratio` times the frequency."""
-        offsets = self.offsets * ratio
-        return replace(
+        response = self.response and replace(
+            self.response, frequency=self.response.frequency * ratio
+        )
+        moved = replace(
             self,
-            offsets=offsets,
+            offsets=self.offsets * ratio,
             centre=self.centre * ratio,
             beamwidth=self.beamwidth / ratio,
-            grid_steering=phasor(plane_wave_phases(offsets, self.vectors(self.grid))),
+            response=response,
             table=None,
             table_transposed=None,
             lag_of_pair=None,
         )
+        return replace(moved, grid_steering=moved.steering(self.grid))
 
     def spread(self, powers: Float[Array, " k"]) -> Complex[Array, "n n"]:
         """A diag(powers) Aᴴ: the covariance of independent sources on the grid."""

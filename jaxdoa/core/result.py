@@ -172,3 +172,8 @@ class Estimate(NamedTuple):
     """From `auto`: the share of the noise that is a field, which neighbouring sensors share."""
     misfit: Float[Array, "..."] | None = None
     """From `auto`: the standard deviations by which the data differ from the fitted model."""
+    ranges: Float[Array, "... sources"] | None = None
+    """If searched: from the array's centre. Infinite if it cannot be told from a distant source."""
+    range_std: Float[Array, "... sources"] | None = None
+    grid_ranges: Float[Array, " grid"] | None = None
+    """If searched. The grid is then a list of points."""

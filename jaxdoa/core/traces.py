@@ -15,7 +15,7 @@ import jaxlib
 import numpy as np
 from jax import export
 
-from jaxdoa.core import devices
+from jaxdoa.core import devices, lanes
 from jaxdoa.core.files import replacing
 from jaxdoa.core.result import Estimate, History
 
@@ -59,9 +59,12 @@ def traces_folder() -> Path | None:
 
 def traced_once(function: Callable[..., Any], program: Any, *args: Any) -> Any:
     """`function(program, *args)` inside a `jit`, read from the folder if it was traced before."""
-    if _folder is None:
-        return function(program, *args)
     leaves, structure = jax.tree.flatten(args)
+    # A user's response function may have been edited since, and its name would not show it.
+    if _folder is None or "<function" in re.sub(
+        r"<function (interpolate|_cardioids) ", "", str(structure)
+    ):
+        return function(program, *args)
     types = [(kind, kind.sharding) for kind in map(jax.typeof, leaves)]
     path = _folder / _name(function.__module__, function, program, structure, types)
     flat = jax.jit(lambda *leaves: function(program, *jax.tree.unflatten(structure, leaves)))
@@ -90,7 +93,13 @@ def _write(path: Path, traced: export.Exported) -> export.Exported:
 def _name(*call: Any) -> str:
     """A digest of all that a trace depends on."""
     hardware = devices.local_devices(), devices.memory_bytes()
-    versions = jax.__version__, jaxlib.__version__, np.__version__, _source_digest()
+    versions = (
+        jax.__version__,
+        jaxlib.__version__,
+        np.__version__,
+        _source_digest(),
+        lanes.is_enabled(),
+    )
     text = re.sub(r" at 0x\w+", "", repr((call, hardware, versions, jax.config.values)))
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -21,7 +21,7 @@ from jaxdoa.estimators.checks import checked_covariance, checked_snapshots
 from jaxdoa.estimators.contract import Method, Trial
 from jaxdoa.estimators.options import split_options
 from jaxdoa.estimators.report import report
-from jaxdoa.estimators.request import checked_count, checked_dtype, checked_search
+from jaxdoa.estimators.request import checked_count, checked_dtype, checked_search, require_distant
 from jaxdoa.estimators.scaling import from_covariance, from_snapshots
 from jaxdoa.estimators.shortcut import has_shortcut, take_shortcut
 from jaxdoa.estimators.table import SHIPPED, find_method
@@ -46,6 +46,8 @@ def estimate(
             For `music` and `ml`, `num_sources` must count the sources outside it too.
         elevation: Off a line: True to search for it, or its known value in degrees. By default 0.
         slowness: True to search for the apparent speed across a level array, with the azimuth.
+        ranges: The nearest and furthest range to search, from the array's centre, in the
+            positions' unit. The second may be infinite.
         grid: Points to search for each beamwidth, or the angles themselves, in degrees.
         dtype: "complex64" or "complex128". If JAX's 64-bit mode is off, the second runs in a
             scope of its own and returns NumPy arrays.
@@ -92,6 +94,7 @@ def _run(
     elevation: bool | float = False,
     sector: Any = None,
     slowness: bool = False,
+    ranges: Any = None,
     dtype: Any = "complex64",
     **options: Any,
 ) -> Estimate:
@@ -99,13 +102,14 @@ def _run(
     count = checked_count(num_sources, name, method, array)
     static, traced = split_options(options, name, method, array)
     grid = method.grid if grid is None else grid
-    search = checked_search(array, grid, elevation, sector, slowness)
+    require_distant(name, method, ranges)
+    search = checked_search(array, grid, elevation, sector, slowness, ranges)
     dtype, is_in_place = checked_dtype(dtype), stays_in_place(data) or is_transforming()
     is_nested = data.ndim > 3 and not is_in_place
     rows = data.reshape(-1, *data.shape[-2:]) if is_nested else data
 
     def run() -> Estimate:
-        manifold, angles, elevations = prepare_search(array, search, dtype)
+        manifold, *grid_points = prepare_search(array, search, dtype)
 
         def solve(given: Any, covariance_length: int | None) -> Estimate:
             program = _Program(method, count, static, covariance_length, search.slowness)
@@ -120,7 +124,7 @@ def _run(
         else:
             found = solve(rows, length)
         found = _with_batch(found, data.shape[:-2]) if is_nested else found
-        return found._replace(grid=angles, grid_elevations=elevations)
+        return with_grid(found, *grid_points)
 
     return in_precision(run, dtype, data)
 
@@ -174,6 +178,10 @@ def _size_in_lanes(method: Method, count: int | None, length: int, manifold: Man
 
 
 _estimate_one, _estimate_many = tuned_jits(_estimate)
+
+
+def with_grid(found: Estimate, angles: Any, elevations: Any, ranges: Any) -> Estimate:
+    return found._replace(grid=angles, grid_elevations=elevations, grid_ranges=ranges)
 
 
 def with_speeds(found: Estimate) -> Estimate:

@@ -68,7 +68,9 @@ def read_grid(
     # Each source's bound were it alone, plus the error of rounding to the grid.
     whitening = lax.rsqrt(grid.output_noise)[:, None]
     response = whitening * scene.response(manifold)
-    information = (manifold.phase_slopes(scene.directions) ** 2 * squared(response)).sum(axis=-2)
+    information = (squared(manifold.phase_slopes(scene.directions)) * squared(response)).sum(
+        axis=-2
+    )
     rounding = jnp.abs(steps_around(manifold)).mean() ** 2 / 12
     return Coarse(
         scene,

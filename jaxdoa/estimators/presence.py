@@ -48,7 +48,7 @@ def likeness(fit: Fit, trial: Trial) -> Likeness:
 def stands_out(fit: Fit, trial: Trial, manifold: Manifold, repeats: Array | bool) -> Array:
     """Whether the sources beat noise, which has a chance in every beam."""
     size, length = manifold.num_sensors, jnp.where(repeats, 1, trial.num_snapshots)
-    needed = (fit.directions.ndim * jnp.log(size) + _MARGIN) / length
+    needed = (manifold.num_coordinates * jnp.log(size) + _MARGIN) / length
     valid = jnp.broadcast_to(fit.valid, fit.powers.shape)
     if trial.num_snapshots < size:
         # Gains and noise levels can follow so few snapshots, so only plain beams tell.

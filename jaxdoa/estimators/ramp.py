@@ -85,7 +85,7 @@ def search_ramp(
     It tries every ramp that puts the first source on a grid point.
     """
     first, mask = directions[..., :1], is_trusted(trusted, len(gains)).astype(directions.dtype)
-    if not manifold.is_linear and directions.shape[-1] > 1:
+    if not manifold.is_ideal or (not manifold.is_linear and directions.shape[-1] > 1):
         reference = (unit_phasor(gains) * (mask if trusted else 1)).sum()
         return jnp.angle(gains * reference.conj()), jnp.zeros_like(first)
     heard, undo = (

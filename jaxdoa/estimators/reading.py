@@ -76,7 +76,7 @@ def survey(
 ) -> tuple[Array, Array]:
     """At each grid point, the power left over what is expected, and the power that arrives."""
     q, seen = reading.posterior, (gains * reading.whitening).conj()
-    total = squared(seen).sum()
+    total = manifold.beam_powers(seen)
     taken = manifold.scan_product(seen[:, None] * q.filter, seen[:, None] * q.response)
     # Beside a source almost nothing is expected, so rounding or a last step would stand out.
     least = 0.02 + 4 * jnp.finfo(seen.dtype).eps * squared(q.response).sum()

@@ -1,13 +1,15 @@
 """Turns a method's answer for one trial into an `Estimate`."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdoa.core.geometry import plane_wave_phases
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.core.peaks import ranks
+from jaxdoa.core.responses import plane_wave_phases
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.doubts import with_doubts
@@ -18,8 +20,13 @@ _NOISY_POWER_RATIO = 10.0
 _INVERTED_COSINE = -0.5
 
 
-def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) -> Estimate:
-    """Sort the sources, restore the user's units, and mark what went wrong."""
+def report(
+    fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool, power_gains: Any = None
+) -> Estimate:
+    """Sort the sources, restore the user's units, and mark what went wrong.
+
+    `power_gains` are the manifold's own, unless they are given.
+    """
     real, to_power = trial.unit.dtype, trial.unit**2
     directions = manifold.in_sight(fit.directions)
     angles, elevations = manifold.to_degrees(directions)
@@ -29,6 +36,10 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
     variances, status = fit.variances + ramp_variance[..., None], _status(fit, angles, trial)
     valid = fit.valid & (status < Status.FAILED) & jnp.isfinite(angles)
     std, elevation_std = manifold.std_in_degrees(directions, variances)
+    if not manifold.is_ideal:
+        power_gains = manifold.power_gains(directions) if power_gains is None else power_gains
+        waveforms = None if fit.waveforms is None else fit.waveforms * power_gains[:, None] ** -0.5
+        fit = fit._replace(powers=fit.powers / power_gains, waveforms=waveforms)
     rank = ranks(jnp.where(valid, fit.powers, -jnp.inf))
 
     def by_source(values: Array, otherwise: float = jnp.nan) -> Array:
@@ -60,6 +71,11 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
         spectrum=fit.history.spectrum * to_power,
         objective=fit.history.objective,
     )
+    ranges, range_std = (
+        (None, None)
+        if (near := manifold.ranges(directions, variances)) is None
+        else map(by_source, near)
+    )
     return Estimate(
         angles=by_source(angles),
         elevations=by_source(elevations),
@@ -79,7 +95,7 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
         waveforms=None if fit.waveforms is None else by_source(fit.waveforms * to_origin),
         weights=if_given(fit.weights),
         history=history,
-        elevation_std=by_source(elevation_std) if directions.ndim == 2 else None,
+        elevation_std=by_source(elevation_std) if manifold.has_elevation else None,
         gain_std=if_given(fit.gain_std),
         phase_std=if_given(fit.phase_std, 180 / jnp.pi),
         gain_spread=if_given(fit.gain_spread),
@@ -87,6 +103,8 @@ def report(fit: Fit, trial: Trial, manifold: Manifold, spectrum_is_power: bool) 
         rejected=if_given(fit.rejected),
         diffuse=if_given(fit.diffuse),
         misfit=if_given(fit.misfit),
+        ranges=ranges,
+        range_std=range_std,
     )
 
 

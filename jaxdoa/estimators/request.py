@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdoa.core.described import require_covered
 from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.geometry import MAX_DENSE_SENSORS, MAX_SENSORS, SensorArray
 from jaxdoa.core.grids import Search
@@ -31,6 +32,11 @@ def checked_count(num_sources: Any, name: str, method: Method, array: SensorArra
             f"{name} takes at most {largest} sensors, not {len(array)}. Use fewer, or "
             "try cbf or music."
         )
+    if method.needs_uniform_line and not array.is_ideal:
+        raise InputError(
+            f"{name} needs identical, uncoupled sensors, and these have a response of their own. "
+            "Try music."
+        )
     if num_sources is None:
         if method.counts:
             return None
@@ -47,7 +53,7 @@ def checked_count(num_sources: Any, name: str, method: Method, array: SensorArra
 
 
 def checked_search(
-    array: SensorArray, grid: Any, elevation: Any, sector: Any, slowness: Any
+    array: SensorArray, grid: Any, elevation: Any, sector: Any, slowness: Any, ranges: Any
 ) -> Search:
     """Where to search, in a form that can be hashed."""
     if array.is_traced:
@@ -83,7 +89,53 @@ def checked_search(
     grid = int(grid) if is_integer(grid) else tuple(angles.tolist())
     if sector is None and isinstance(grid, tuple) and grid[-1] - grid[0] < 0.9 * most:
         sector = grid[0], grid[-1]
-    return Search(grid, elevation, checked_sector(sector, array), bool(slowness))
+    sector = _within_coverage(checked_sector(sector, array), elevation, slowness, array)
+    return Search(
+        grid, elevation, sector, bool(slowness), _checked_ranges(ranges, grid, slowness, array)
+    )
+
+
+def require_distant(name: str, method: Method, ranges: Any) -> None:
+    """Refuse ranges to a method that can only search angles."""
+    if ranges is not None and (method.needs_uniform_line or method.needs_line):
+        raise InputError(f"{name} takes every source to be distant. For ranges, try music or sbl.")
+
+
+def _checked_ranges(ranges: Any, grid: Any, slowness: Any, array: SensorArray) -> Any:
+    if ranges is None:
+        return None
+    ends = rectangular(ranges, "ranges")
+    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 < ends[0] < ends[1]:
+        raise InputError(f"ranges must be the nearest and the furthest, above 0, not {ranges!r}.")
+    if not array.has_positions:
+        raise InputError("Ranges need the sensors' positions. Give them with the response.")
+    if slowness or not isinstance(grid, int):
+        raise InputError(
+            "With ranges, leave out slowness and a grid of angles. A sector is allowed."
+        )
+    return float(ends[0]), float(ends[1])
+
+
+def _within_coverage(sector: Any, elevation: Any, slowness: Any, array: SensorArray) -> Any:
+    """The sector, which by default is all that a table covers."""
+    if slowness and array.elements is not None:
+        raise InputError("A pattern or a table is for one speed, so leave out slowness.")
+    span, (low, high) = array.coverage.azimuths, array.coverage.elevations
+    if array.coverage.frequencies and array.is_table:
+        require_covered(array.coverage, array.frequency, array.frequency)
+    if low == high if elevation is True else not (array.is_line or low <= elevation <= high):
+        covered = f"only {low:g}°" if low == high else f"{low:g}° to {high:g}°"
+        raise InputError(f"The table does not cover that elevation: it has {covered}.")
+    if span is None or (array.is_line and span[0] <= 0 and span[1] >= 180):
+        return sector
+    if sector is None:
+        return (max(span[0], 0), min(span[1], 180)) if array.is_line else span
+    if (sector[0] - span[0]) % 360 + sector[1] - sector[0] > span[1] - span[0] + 1e-6:
+        raise InputError(
+            f"The table covers {span[0]:g}° to {span[1]:g}°, and not the sector from "
+            f"{sector[0]:g}° to {sector[1] % 360:g}°."
+        )
+    return sector
 
 
 def checked_sector(sector: Any, array: SensorArray) -> tuple[float, float] | None:

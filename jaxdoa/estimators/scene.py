@@ -49,11 +49,19 @@ class Scene(NamedTuple):
 
     def ramp_offsets(self, manifold: Manifold) -> Float[Array, "*coordinates n"]:
         """The x of the ramp. Zeros if no ramp moves all the sources alike, so data settle it."""
+        if not manifold.is_ideal:
+            return jnp.zeros((*self.directions.shape[:-1], len(self.phases)), self.phases.dtype)
         offsets = manifold.phase_slopes(self.directions[..., :1])[..., 0] / (2 * jnp.pi)
         return offsets if manifold.is_linear else offsets * (self.present.sum() == 1)
 
     def response(self, manifold: Manifold) -> Complex[Array, "n z"]:
         """diag(g) A diag(√p): what the sensors put out for sources of unit variance."""
+        if not manifold.is_ideal:
+            return (
+                self.gains[:, None]
+                * manifold.steering(self.directions)
+                * jnp.exp(self.log_powers / 2)
+            )
         phases = self.phases[:, None] + manifold.phases(self.directions)
         return jnp.exp(self.log_amplitudes[:, None] + self.log_powers / 2) * phasor(phases)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Complex, Float
+from jaxtyping import Complex, Float, Inexact
 
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, from_blocks, invert, squared
 from jaxdoa.estimators.scene import Scene
@@ -62,22 +62,29 @@ def moments(q: Posterior, scatter: Complex[Array, "n n"]) -> Moments:
     return Moments(x_x, r_x, scatter - r_x @ adjoint(b) - b @ adjoint(y_x), powers)
 
 
+def along_slopes(slopes: Inexact[Array, "*coordinates n z"], terms: Complex[Array, "n z"]) -> Array:
+    """Σ_n Im(conj(s) terms), which for real slopes needs only the terms' imaginary part."""
+    return ((slopes.conj() * terms).imag if jnp.iscomplexobj(slopes) else slopes * terms.imag).sum(
+        axis=-2
+    )
+
+
 def gradient(
     response: Complex[Array, "n z"],
     pull: Complex[Array, "n z"],
     source_energy: Float[Array, " z"],
-    slopes: Float[Array, "*coordinates n z"],
+    slopes: Inexact[Array, "*coordinates n z"],
 ) -> Scene:
     """The log-likelihood's gradient, from the posterior means of (y - B x) xᴴ and of |x|²."""
     relative = 2 * response.conj() * pull
     by_sensor = relative.sum(axis=1)
-    by_direction = (slopes * relative.imag).sum(axis=-2)
+    by_direction = along_slopes(slopes, relative)
     return Scene(by_direction, source_energy - 1, by_sensor.real, by_sensor.imag)
 
 
 def information(
     q: Posterior,
-    slopes: Float[Array, "*coordinates n z"],
+    slopes: Inexact[Array, "*coordinates n z"],
     calibrate: bool,
     coherence: tuple[Array | bool, Complex[Array, "z z"]] | None = None,
 ) -> Array:
@@ -88,12 +95,12 @@ def information(
     their waveforms are free: the covariance takes the place of U, and the second term is lost.
     """
     b, v = q.response, q.filter
-    u, signal, kept = add_diagonal(-q.covariance, 1.0), b - v, jnp.ones((), slopes.dtype)
+    u, signal, kept = add_diagonal(-q.covariance, 1.0), b - v, jnp.ones((), b.real.dtype)
     if coherence:
         u, kept = jnp.where(*coherence, u), jnp.where(coherence[0], 0, kept)
         signal, v = b @ u, v * (1 - _PROJECTION_MARGIN * (1 - kept))
     turn = jnp.concatenate(list((1j * slopes * b).reshape(-1, *b.shape)), axis=1)
-    kinds = slopes.ndim
+    kinds = slopes.size // b.size + 1
     seen = adjoint(v) @ turn
     changes = jnp.concatenate([turn, kept * b / 2], axis=1)
     filtered = kept * jnp.concatenate([seen, u / 2], axis=1)

@@ -61,7 +61,7 @@ def solve_in_stages(
     """
     manifold, (fixed, covariance) = data.manifold, lax.stop_gradient((data, covariance))
     # What spare powers on the grid, or free gains, may gain by following the noise.
-    margin = manifold.num_sensors + manifold.beamwidth**-manifold.grid.ndim + 10
+    margin = manifold.num_sensors + manifold.beamwidth**-manifold.num_coordinates + 10
 
     @jax.jit
     def run(held: Array) -> _Pass:

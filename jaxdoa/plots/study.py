@@ -45,8 +45,8 @@ def plot_study(
     if x is not None and x not in keys:
         raise unknown_name("swept key", x, keys)
     for score in scores:
-        if score not in SCORES:
-            raise unknown_name("score", score, SCORES)
+        if score not in (held := SCORES.keys() & results.keys()):
+            raise unknown_name("score", score, held)
     others = [key for key in keys if key != x]
     rows = [
         dict(zip(others, values, strict=True))

@@ -13,6 +13,7 @@ from jaxdoa.recordings.matching import open_array
 from jaxdoa.recordings.narrowband import Narrowband, narrowband
 from jaxdoa.recordings.opening import open_recording
 from jaxdoa.recordings.recording import Recording
+from jaxdoa.recordings.responses import read_responses
 from jaxdoa.recordings.sets import Outcome, run_each
 from jaxdoa.recordings.tracking import Frame, Tracker, track
 from jaxdoa.recordings.wideband import Wideband, wideband
@@ -43,6 +44,7 @@ __all__ = [
     "open_recording",
     "read_geometry",
     "read_gps",
+    "read_responses",
     "run_each",
     "save_calibration",
     "track",

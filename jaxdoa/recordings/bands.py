@@ -65,14 +65,14 @@ def solve_wide(
     centroids, frequency = wide.centroids, wide.frequencies.mean()
     if calibration:
         wide = wide._replace(snapshots=calibration.apply(wide.snapshots, centroids))
-    given = wide.snapshots, SensorArray(settings["positions"]), wide.frequencies, settings["speed"]
+    given = wide.snapshots, settings["positions"], wide.frequencies, settings["speed"]
     of_bins: Any = {"centroids": centroids, "bin_width": wide.bin_width}
     solve = partial(estimate_at_any_size, estimate_wideband, *given, **of_bins)
     found = _counted(solve, request)
     powers = np.asarray(found.bin_powers, float)[found.valid] + np.finfo(float).tiny
     own = powers @ centroids / powers.sum(axis=1)
     stretch, ratios = np.ones_like(own), centroids / frequency
-    bins = wide.snapshots, ratios, SensorArray(settings["positions"], settings["speed"] / frequency)
+    bins = wide.snapshots, ratios, settings["positions"].at_frequency(frequency, settings["speed"])
     return SolvedBand(found, wide, wide.rejected, frequency, own, stretch, *bins)
 
 
@@ -85,6 +85,12 @@ def solve_narrow(
     found = _counted(partial(_estimate_narrow, narrow), request)
     frequency, own = narrow.frequency, _own_frequencies(narrow, found)
     one_bin = narrow.snapshots[None], np.ones(1), narrow.array
+    # A table at one frequency says nothing of how the response moves with it.
+    own = (
+        own
+        if narrow.array.coverage.frequencies or not narrow.array.elements
+        else 0 * own + frequency
+    )
     return SolvedBand(found, narrow, blanked, frequency, own, frequency / own, *one_bin)
 
 
@@ -111,7 +117,7 @@ def search_part(options: dict[str, Any]) -> dict[str, Any]:
 
 def _estimate_narrow(band: Narrowband, **options: Any) -> Estimate:
     found = estimate_at_any_size(estimate, band.snapshots, band.array, **options)
-    return joined(found, band) if options["num_sources"] is None else found
+    return joined(found, band) if options["num_sources"] is None and found.ranges is None else found
 
 
 def _without_impulses(recording: Recording, settings: Any, method: str) -> tuple[Narrowband, float]:

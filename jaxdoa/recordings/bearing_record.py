@@ -33,6 +33,7 @@ _VARIABLES = {
     "status": (">i4", None, ""),
     "true_angle": (">f4", None, "degree"),
     "speeds": (">f4", "source", "m s-1"),
+    "ranges": (">f4", "source", "m"),
 }
 _ROW_COUNT_OFFSET = 4
 
@@ -143,6 +144,7 @@ def _table_rows(frame: Frame, angle: str, true_angle: float) -> list[dict[str, s
             "status": Status(frame.status).name.lower(),
         }
         | ({} if frame.speeds is None else {"speed_m_per_s": number(frame.speeds[k], ".6g")})
+        | ({} if frame.ranges is None else {"range_m": number(frame.ranges[k], ".5g")})
         for k in range(max(1, int((frame.tracks >= 0).sum())))
     ]
 

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.geometry import SensorArray, as_array
 from jaxdoa.core.result import Status
 from jaxdoa.estimators.api import estimate_from_covariance
 from jaxdoa.estimators.checks import checked_covariance
@@ -121,7 +121,9 @@ def calibrate(
         raise InputError(f"Only auto, selfcal and robust can calibrate, not {method}.")
     if method == "auto":
         settings.setdefault("gain_threshold", 0.0)
-    sensors = SensorArray(positions)
+    sensors = as_array(positions)
+    _require_ideal(sensors)
+    sensors = SensorArray(sensors.positions)
     level = settings.get("elevation") or 0
     still = _known_vectors(sensors, angles, elevations, level)
     settings["num_sources"] = _count(num_sources, len(still) + (course is not None), method)
@@ -181,6 +183,7 @@ def calibrate_from_covariance(
     The array's positions and wavelength are in metres. `options` are `estimate`'s.
     """
     frequency = checked_positive(frequency, "The frequency")
+    _require_ideal(array)
     if np.ndim(covariance) != 2:
         raise InputError(f"Give one covariance, not an array of shape {np.shape(covariance)}.")
     known = _known_vectors(array, angles, elevations, elevation or 0)
@@ -355,6 +358,11 @@ def _no_source(recording: Recording) -> InputError:
         f"{recording.name} has no source in this band to calibrate on, in any frame that is not "
         f"clipped.{at_carrier}"
     )
+
+
+def _require_ideal(array: SensorArray) -> None:
+    if not array.is_ideal:
+        raise InputError("A calibration is measured against plane waves: give the positions alone.")
 
 
 def _require_one_kind(noise_source: bool, num_known: int) -> None:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Complex, Float
 
 from jaxdoa.core.angles import unit_vectors
 from jaxdoa.core.geometry import SensorArray
+from jaxdoa.estimators.diagnosis.api import is_plane_wave
 
 # A small array's beam is wide, but its sources are still told apart by much less.
 _FEWEST_BEAMS_IN_A_RADIAN = 3.0
@@ -35,8 +37,17 @@ def vectors_toward(
 
 def steering_of(array: SensorArray, found: Any, ratios: Any) -> Complex[np.ndarray, "bins n z"]:
     """Of an estimate's sources, at each of these multiples of the array's frequency."""
+    if not is_plane_wave(found, array):
+        sources = found.angles, np.nan_to_num(found.elevations), found.ranges
+        by_bin = np.asarray(_steering_by_bin(array, np.ravel(ratios), *sources))[..., found.valid]
+        return by_bin.reshape(*np.shape(ratios), *by_bin.shape[1:])
     vectors = vectors_of(array, found.angles, found.elevations)[found.valid]
     return np.exp(2j * np.pi * np.multiply.outer(ratios, array.coordinates @ vectors.T))
+
+
+@jax.jit
+def _steering_by_bin(array: SensorArray, ratios: Any, *sources: Any) -> Any:
+    return jax.vmap(lambda ratio: array.scaled(ratio).steering(*sources))(ratios)
 
 
 def angles_toward(array: SensorArray, azimuths: Any) -> np.ndarray:

@@ -38,8 +38,11 @@ class Drift:
             # Wrong gains can hide a source from the count, but leave a peak near it.
             peak = np.argmax(np.nan_to_num(found.spectrum), keepdims=True)
             heights = found.grid_elevations
+            ranges = None if found.grid_ranges is None else np.asarray(found.grid_ranges)[peak]
             up = np.zeros(1) if heights is None else np.asarray(heights)[peak]
-            found = found._replace(angles=np.asarray(found.grid)[peak], elevations=up, valid=[True])
+            found = found._replace(
+                angles=np.asarray(found.grid)[peak], elevations=up, valid=[True], ranges=ranges
+            )
         basis = np.linalg.qr(steering_of(self._array, found, ratios))[0]
         y = snapshots / np.linalg.norm(snapshots.astype(complex), axis=(1, 2), keepdims=True).clip(
             1e-99

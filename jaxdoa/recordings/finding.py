@@ -26,13 +26,15 @@ _SUDDEN_CHANGE = 3.0
 class Finder:
     """Calls `estimate_wideband` with `options`, after dividing out a calibration.
 
-    That is the one `given`, or the `learner`'s, which it then improves.
+    That is the one `given`, or the `learner`'s, which it then improves. The array is at the
+    frequency `middle`.
     """
 
     def __init__(
         self,
         array: SensorArray,
         speed: float,
+        middle: float,
         given: Calibration | None,
         learner: Learner | None,
         num_sources: int | None,
@@ -42,7 +44,7 @@ class Finder:
         self._options, self._given_offset = options, offset_of(given, speed)
         if options["method"] in CALIBRATING_METHODS:
             options["calibrate"] = learner is not None
-        self._drift = Drift(array)
+        self._drift, self._middle = Drift(array), middle
         self.changes: np.ndarray | None = None
         """Of the sensors' responses, from when the given calibration was first seen not to fit."""
         most = default_slots(len(array))
@@ -82,6 +84,6 @@ class Finder:
         if learner and found.valid.any() and not heard.clipped:
             learner.add(found, wide)
         if self._given and not (heard.clipped or self.changes is not None):
-            self._drift.add(found, snapshots, wide.centroids * self._array.wavelength / self._speed)
+            self._drift.add(found, snapshots, wide.centroids / self._middle)
             self.changes = changes if ((changes := self._drift.changes) != 1).any() else None
         return found

@@ -12,6 +12,7 @@ from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.recordings.clipping import count_clipped
 from jaxdoa.recordings.recording import Recording, checked_edges, checked_positive
+from jaxdoa.recordings.spectra import crossing_time
 from jaxdoa.recordings.wideband import Wideband, wideband
 
 _MAX_FRAME_ELEMENTS = 2**24
@@ -94,7 +95,7 @@ def frame_samples(
     longest = _MAX_FRAME_ELEMENTS // len(array)
     low, high = checked_edges(band)
     if frame is None:
-        crossings = _FEWEST_CROSSINGS * array.aperture / checked_positive(speed, "The speed")
+        crossings = _FEWEST_CROSSINGS * crossing_time(array, band, speed)
         seconds = max(1, round(_SNAPSHOTS_WANTED / (high - low)), round(crossings))
         return min(round(seconds * rate), longest)
     if checked_positive(frame, "The frame") * rate > longest + 0.5:

@@ -17,6 +17,8 @@ def about_the_layout(
     array: SensorArray, channels: Iterable[int], is_confirmed: bool = False
 ) -> list[str]:
     """Warnings. `is_confirmed` if the data have shown that the array is as large as it is said."""
+    if array.elements is not None:
+        return []
     places, groups = np.unique(array.coordinates.round(6) + 0.0, axis=0, return_inverse=True)
     warnings = [
         f"{channels_are(np.compress(groups == group, list(channels)))} given the same position. "

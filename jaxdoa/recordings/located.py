@@ -8,9 +8,9 @@ from jaxtyping import Float
 
 from jaxdoa.core.angles import compass_bearing
 from jaxdoa.core.geometry import SensorArray
-from jaxdoa.core.result import Estimate, Fault, Status
+from jaxdoa.core.result import Doubt, Estimate, Fault, Status
 from jaxdoa.estimators.diagnosis import Diagnosis
-from jaxdoa.estimators.diagnosis.twins import Direction, in_words
+from jaxdoa.estimators.diagnosis.twins import Direction, Twins, in_words
 from jaxdoa.recordings.directions import cosines, vectors_of
 from jaxdoa.recordings.layout import LARGEST_UNIT_IN_METRES, about_the_layout
 from jaxdoa.recordings.narrowband import Narrowband
@@ -51,17 +51,34 @@ class Located(NamedTuple):
         return round(float(np.rad2deg(self.estimate.ramp_std)), 4)
 
     @property
+    def ranges(self) -> Float[np.ndarray, " z"]:
+        """Metres from the array's centre: infinite if distant, and NaN if not searched."""
+        found = self.estimate
+        return (
+            np.nan * self.angles
+            if found.ranges is None
+            else np.asarray(found.ranges[found.valid], float)
+        )
+
+    @property
+    def _twins(self) -> list[Twins]:
+        unnamed = [
+            Twins(x, None, [], np.inf) for x in zip(self.angles, self.elevations, strict=True)
+        ]
+        return self.diagnosis.twins or unnamed
+
+    @property
     def aliases(self) -> list[list[Any]]:
         """For each source, what gives the same data: angles, or off a line (azimuth, elevation)."""
         return [
             [alias[0] if self.array.is_line else alias for alias in twins.aliases]
-            for twins in self.diagnosis.twins
+            for twins in self._twins
         ]
 
     @property
     def mirrors(self) -> list[Direction | None]:
         """For each source, the azimuth and elevation of its image in a flat array, if any."""
-        return [twins.mirror for twins in self.diagnosis.twins]
+        return [twins.mirror for twins in self._twins]
 
     @property
     def compass_bearings(self) -> Float[np.ndarray, "z ways"] | None:
@@ -99,6 +116,8 @@ def _about_the_fit(located: Located) -> Iterator[str]:
     if status not in (Status.OK, Status.UNMODELLED, Status.ALIASED):
         yield status.advice
     yield from located.diagnosis.reasons
+    if not located.diagnosis.twins:
+        yield from (x.advice for x in located.diagnosis.doubts & Doubt.ALIASED)
     sensors = list(zip(located.channels, located.sensor_flags, strict=True))
     for fault in dict.fromkeys(word for _, flags in sensors for word in flags):
         yield f"{channels_are(channel for channel, flags in sensors if fault in flags)} {fault}."
@@ -111,7 +130,7 @@ def _about_each_source(located: Located) -> Iterator[str]:
     array, band, found = located.array, located.band, located.estimate
     # The wave's slowness along the array, over that of a wave that travels along it.
     slownesses = cosines(located.angles if array.is_line else found.elevations[found.valid])
-    sources = zip(located.diagnosis.twins, located.frequencies, slownesses, strict=True)
+    sources = zip(located._twins, located.frequencies, slownesses, strict=True)
     for twins, frequency, slowness in sources:
         source, beams = f"The source at {twins.source[0]:.1f}°", abs(slowness) * array.aperture
         if twins.aliases:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxdoa.core.errors import unknown_name
-from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Doubt, Estimate, Fault
 from jaxdoa.estimators.diagnosis import Diagnosis
-from jaxdoa.estimators.diagnosis.api import summed_up
+from jaxdoa.estimators.diagnosis.api import is_plane_wave, summed_up
 from jaxdoa.estimators.diagnosis.causes import LEAST_SCALE_ERROR, likely_cause
 from jaxdoa.estimators.diagnosis.twins import twins_of
 from jaxdoa.estimators.request import checked_sector
@@ -31,7 +30,7 @@ from jaxdoa.recordings.searching import (
     rejected_share,
     search_options,
 )
-from jaxdoa.recordings.spectra import checked_sensors
+from jaxdoa.recordings.spectra import checked_sensors, crossing_time
 
 # A band is wide if its top is more than this many times its bottom.
 _WIDE_RATIO = 1.25
@@ -59,13 +58,14 @@ def locate(
     """`narrowband` and `estimate`, or `wideband` and `estimate_wideband`, as the band requires.
 
     Args:
+        positions: One row a channel, in metres, or a `SensorArray` with a response of its own.
         num_sources: If not given, `auto` counts them, whichever method then finds them.
         false_alarm: The chance that `auto` takes noise for a source. By default 0.01.
         elevation: The sources' elevation in degrees. If not given, any array but a line finds it.
         fit_speed: Find each source's apparent speed across a level array, instead of its elevation.
         calibration: Responses to divide out. `auto` holds them, unless they no longer fit.
         trusted: Channels known to be calibrated, counted as the files count them.
-        options: For the estimator, such as `sector`.
+        options: For the estimator, such as `sector` and `ranges`.
     """
     require_method(method)
     sensors, speed = checked_sensors(recording, positions), checked_positive(speed, "The speed")
@@ -75,7 +75,7 @@ def locate(
     cautions, whole, live = [], recording, np.ones(len(sensors), bool)
     if calibration:
         calibration = calibration.select(recording.channels)
-        cautions = calibration.check(positions, band)
+        cautions = calibration.check(sensors.positions, band)
         if method in CALIBRATING_METHODS and not (live := calibration.gains != 0).all():
             recording = recording.select(np.compress(live, recording.channels).tolist())
             calibration = calibration.select(recording.channels)
@@ -83,8 +83,12 @@ def locate(
         counting["trusted"] = options["trusted"] = recording.rows(trusted)
     clipping = ClippingWatch(recording)
     slowest = speed * SLOWEST_SHARE if fit_speed else speed
-    is_wide = _is_wide(band, sensors.aperture / speed, method)
-    settings = {"positions": sensors.positions[live], "speed": slowest, "band": band}
+    is_wide = _is_wide(band, crossing_time(sensors, band, speed), method)
+    settings = {
+        "positions": sensors.select(np.flatnonzero(live).tolist()),
+        "speed": slowest,
+        "band": band,
+    }
     solver: Any = solve_wide if is_wide else solve_narrow
     solve = partial(solver, clipping.recording, calibration, **settings, keep_dc=keep_dc)
     request = Request(method, num_sources, options, counting)
@@ -117,7 +121,7 @@ def locate(
         with_offset(_with_the_dead(found, live), offset_of(calibration, slowest), sensors),
         spectra._replace(warnings=(*spectra.warnings, *clipping.warnings, *cautions)),
         float(solution.frequency),
-        SensorArray(sensors.positions, speed / solution.frequency),
+        sensors.at_frequency(float(solution.frequency), speed),
         whole.channels,
         rejected_share(solution.blanked, found),
         diagnosis,
@@ -188,6 +192,8 @@ def _diagnose(
     options: Any,
 ) -> Diagnosis:
     array, ratios, stretch = solution.array, solution.ratios, solution.stretch
+    if not is_plane_wave(solution.found, array):
+        return summed_up(solution.found, None, [])
     sector = checked_sector(options.get("sector"), array)
     twins = [twins_of(placed, k, array, ratios / x, sector) for k, x in enumerate(stretch)]
     cause = likely_cause(solution.snapshots, ratios, array, solution.found, channels)

@@ -13,6 +13,7 @@ from jaxdoa.recordings.spectra import (
     bins_of,
     checked_band,
     checked_sensors,
+    crossing_time,
     longest_frame,
     shared_shift,
     transform,
@@ -80,7 +81,7 @@ def narrowband(
 
     mean, mean_square = (x.diagonal().real[live] / levels[live] for x in (moment, second_moment))
     width = float(np.sqrt(12 * max(np.median(mean_square - mean**2), 0)))
-    _require_narrow(width, sensors.aperture / speed)
+    _require_narrow(width, crossing_time(sensors, band, speed))
     shift = shared_shift(covariance, moment)
     frequency = float(np.clip((low + high) / 2 + shift, max(low - step, low / 2), high + step))
 
@@ -94,7 +95,7 @@ def narrowband(
             "Most of the band's power was a constant offset, and was taken out as the receiver's "
             "own. If a source lies at exactly the carrier, give --keep-dc."
         )
-    array = SensorArray(sensors.positions, speed / frequency)
+    array = sensors.at_frequency(frequency, speed)
     edges = float(low), float(high)
     return Narrowband(
         snapshots, array, frequency, edges, width, covariance, moment, tuple(warnings)

@@ -27,6 +27,8 @@ def search_options(
     array: SensorArray, elevation: float | None, fit_speed: bool = False
 ) -> dict[str, Any]:
     """An elevation that is not given is searched, unless the array is a line or speed is fitted."""
+    low, high = array.coverage.elevations
+    elevation = low if elevation is None and low == high and not array.is_line else elevation
     is_searched = not (array.is_line or fit_speed)
     return {"elevation": is_searched if elevation is None else elevation, "slowness": fit_speed}
 

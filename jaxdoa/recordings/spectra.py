@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Bool, Complex
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.geometry import MAX_DENSE_SENSORS, SensorArray
-from jaxdoa.recordings.recording import BLOCK_ELEMENTS, Recording
+from jaxdoa.core.geometry import MAX_DENSE_SENSORS, SensorArray, as_array
+from jaxdoa.estimators.wideband.inputs import at_frequency
+from jaxdoa.recordings.recording import BLOCK_ELEMENTS, Recording, checked_edges, checked_positive
 
 MAX_SNAPSHOT_ELEMENTS = 2**25
 _MAX_FRAME_ELEMENTS = 2**23
@@ -32,9 +33,15 @@ class Spectra(NamedTuple):
 
 def checked_sensors(recording: Recording, positions: Any) -> SensorArray:
     """The positions, if there is one for each channel."""
-    sensors = SensorArray(positions)
+    sensors = as_array(positions)
     recording.require_channels(len(sensors))
     return sensors
+
+
+def crossing_time(sensors: SensorArray, band: tuple[float, float], speed: float) -> float:
+    """The seconds that a wave takes along the aperture."""
+    middle = sum(checked_edges(band)) / 2
+    return at_frequency(sensors, middle, checked_positive(speed, "The speed")).aperture / middle
 
 
 def checked_band(recording: Recording, band: tuple[float, float]) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.geometry import SensorArray
+from jaxdoa.core.geometry import as_array
 from jaxdoa.core.result import Estimate, Status
 from jaxdoa.estimators.options import checked_false_alarm
 from jaxdoa.estimators.thresholds import FALSE_ALARM
@@ -55,6 +55,8 @@ class Frame(NamedTuple):
     status: int
     speeds: Float[np.ndarray, " z"] | None = None
     """With `fit_speed`: each detection's apparent speed across the array, in metres a second."""
+    ranges: Float[np.ndarray, " z"] | None = None
+    """If searched: metres from the array's centre. Infinite for a distant source."""
 
     @property
     def utc(self) -> datetime | None:
@@ -65,7 +67,7 @@ class Tracker:
     """Turns blocks of any length into frames. How the samples are cut up changes nothing.
 
     Args:
-        positions: One row a channel, in metres.
+        positions: One row a channel, in metres, or a `SensorArray` with a response of its own.
         sample_rate: In Hz.
         speed: Of the waves, in metres a second.
         band: The lowest and highest frequency in Hz. For complex samples, the carrier is included.
@@ -85,7 +87,7 @@ class Tracker:
         carrier: The frequency in Hz that complex samples were mixed down from.
         start_time: Of the first sample, with its time zone.
         channels: Each channel's number, as the calibration counts them.
-        options: For `estimate_wideband`, such as `sector`.
+        options: For `estimate_wideband`, such as `sector` and `ranges`.
     """
 
     def __init__(
@@ -111,7 +113,7 @@ class Tracker:
         channels: Sequence[int] | None = None,
         **options: Any,
     ) -> None:
-        sensors, self.warnings = SensorArray(positions), []
+        sensors, self.warnings = as_array(positions), []
         numbers = range(len(sensors)) if channels is None else channels
         speed = checked_positive(speed, "The speed") * (SLOWEST_SHARE if fit_speed else 1)
         self._rate = checked_positive(sample_rate, "The sample rate")
@@ -124,10 +126,10 @@ class Tracker:
         live, learner = np.arange(len(sensors)), None
         if calibration:
             calibration = calibration if channels is None else calibration.select(channels)
-            self.warnings = calibration.check(positions, band)
+            self.warnings = calibration.check(sensors.positions, band)
             live = np.flatnonzero(calibration.gains)
             calibration = calibration.select([calibration.channels[int(n)] for n in live])
-        self.array = array = SensorArray(sensors.positions[live], speed / np.mean(band))
+        self.array = array = sensors.select(live.tolist()).at_frequency(float(np.mean(band)), speed)
         self.warnings += about_the_layout(array, np.take(numbers, live))
         if not calibration and method in CALIBRATING_METHODS:
             equal = Calibration.of_equal_sensors(array.positions, band, numbers)
@@ -139,14 +141,16 @@ class Tracker:
             len(sensors),
             live,
             band=band,
-            positions=array.positions,
+            positions=array,
             speed=speed,
             suppress_impulses=suppress_impulses,
             keep_dc=keep_dc,
         )
         options |= search_options(array, elevation, fit_speed)
         options |= {"method": method, "false_alarm": false_alarm}
-        self._finder = Finder(array, speed, calibration, learner, num_sources, **options)
+        self._finder = Finder(
+            array, speed, sum(band) / 2, calibration, learner, num_sources, **options
+        )
         if max_gap is not None and not 0 <= max_gap < np.inf:
             raise InputError(f"The longest gap must be 0 seconds or more, not {max_gap}.")
         self._linker = Linker(_GAP_IN_FRAMES if max_gap is None else int(max_gap / self.frame))
@@ -206,6 +210,7 @@ class Tracker:
             rejected=rejected_share(heard.wide.rejected, found),
             status=int(found.status if heard.is_finite else Status.NOT_FINITE),
             speeds=apparent_speeds(self._slowest, elevations) if self._slowest else None,
+            ranges=None if found.ranges is None else np.append(found.ranges, spare),
         )
 
     def _link(self, found: Any) -> np.ndarray:
@@ -227,7 +232,7 @@ def tracker_for(
     """One that knows the recording's rate, carrier, start and channels."""
     recording.baseband(band)
     rate = recording.sample_rate
-    length = frame_samples(frame, band, rate, SensorArray(positions), settings.get("speed", np.nan))
+    length = frame_samples(frame, band, rate, as_array(positions), settings.get("speed", np.nan))
     if frame is not None and length > recording.num_samples:
         raise InputError(f"{recording.name} lasts {recording.duration:g} s, less than a frame.")
     return Tracker(

@@ -14,6 +14,7 @@ from jaxdoa.recordings.spectra import (
     bins_of,
     checked_band,
     checked_sensors,
+    crossing_time,
     longest_frame,
     longest_transform,
     shared_shift,
@@ -78,8 +79,9 @@ def wideband(
     seconds = np.clip(balanced, BINS_WANTED, _AMPLE_BINS) / (high - low)
     aperture = crossing = 0.0
     if positions is not None:
-        aperture = checked_sensors(recording, positions).aperture
-        crossing = aperture / checked_positive(speed, "The speed")
+        speed = checked_positive(speed, "The speed")
+        crossing = crossing_time(checked_sensors(recording, positions), band, speed)
+        aperture = crossing * speed
     most = most_bins(recording.num_channels, _COVARIANCE_ELEMENTS)
     longest = min(most / (high - low), longest_transform(recording) / recording.sample_rate)
     if crossing > longest:

@@ -10,6 +10,7 @@ from jaxdoa.simulation.recorded import RecordedNoise
 _MODULE_OF = {
     "Scenario": "scenario",
     "load_scenario": "scenario",
+    "register_array": "parts",
     "shipped_scenarios": "scenario",
     "draw_trials": "trials",
     "run_study": "study",

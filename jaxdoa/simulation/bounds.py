@@ -22,6 +22,7 @@ BOUND_OF = {
     "rmse": "bound",
     "rmse_ramp_out": "bound_ramp_out",
     "source_rmse": "source_bound",
+    "range_rmse": "range_bound",
     "gain_rmse": "gain_bound",
     "gain_rmse_ramp_out": "gain_bound_ramp_out",
 }
@@ -47,7 +48,9 @@ def study_bounds(scenario: Scenario | str | Path) -> xr.Dataset:
     values, notes = zip(*map(_at_point, scenario.points()), strict=True)
     dataset = empty_dataset(scenario)
     for name in BOUND_OF.values():
-        units = "" if name.startswith("gain") else "degrees"
+        if name == "range_bound" and not any(x.sources.ranges for x in scenario.points()):
+            continue
+        units = "" if name.startswith(("gain", "range")) else "degrees"
         by_point = [point[name] for point in values]
         dataset[name] = over_sweep(scenario, by_point, long_name="Cramér-Rao bound", units=units)
     distinct = dict.fromkeys(note for at_point in notes for note in at_point)
@@ -77,6 +80,8 @@ def _at_point(point: Scenario) -> tuple[dict[str, Any], list[str]]:
             return values, [f"No bound: {error}"]
         variances = _variances(bound, truth)
         values[f"bound{suffix}"] = np.sqrt(np.mean(variances))
+        if suffix == "" and bound.range_std is not None:
+            values["range_bound"] = np.sqrt(np.mean(bound.range_std**2))
         if suffix == "":
             values["source_bound"] = np.sqrt(np.mean(variances, axis=0))
         # With any other number of trusted sensors, the score sets the common factor another way.
@@ -156,6 +161,7 @@ def _bound(point: Scenario, truth: Truth, model: str, options: dict[str, Any]) -
         model,
         elevations=truth.elevations,
         fix_elevations=point.sources.elevations is None,
+        ranges=point.sources.ranges,
         gains=truth.gains,
         noise_law=law,
         **options,

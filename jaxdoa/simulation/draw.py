@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
-from jaxdoa.bounds.checks import checked_elevations, namespace
-from jaxdoa.bounds.directions import places_of
+from jaxdoa.bounds.checks import checked_elevations, checked_ranges, namespace
 from jaxdoa.core.angles import unit_vectors
 from jaxdoa.core.errors import InputError, is_integer
-from jaxdoa.core.geometry import SensorArray, steering
+from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.matrices import adjoint
+from jaxdoa.core.responses import Response, steering
 from jaxdoa.models import gaussian
 from jaxdoa.models.noise import Gaussian
 
@@ -42,6 +42,9 @@ class Scene(NamedTuple):
     """None on a line."""
     duty: Float[Array, " z"] | None = None
     noise_field: Complex[Array, "n n"] | None = None
+    response: Response | None = None
+    inverse_ranges: Float[Array, " z"] | None = None
+    """In inverse wavelengths."""
 
 
 def simulate(
@@ -51,6 +54,7 @@ def simulate(
     *,
     num_snapshots: int,
     elevations: Any = None,
+    ranges: Any = None,
     powers: Any = 1.0,
     noise: Any = 1.0,
     gains: Any = None,
@@ -68,6 +72,8 @@ def simulate(
         angles: Degrees from a line's axis, or else of azimuth, one for each source.
         num_snapshots: Snapshots in a trial.
         elevations: Degrees: one number, or one for each source. By default 0. A line takes none.
+        ranges: From the array's centre, in the positions' unit: one, or one for each source. By
+            default infinite. A near source's power is that at the centre.
         powers: The variance of the sources: one number, or one for each.
         noise: The variance at the sensors' output, after the gains: one number, or one for each.
             It multiplies the power of `noise_law`'s samples.
@@ -89,7 +95,7 @@ def simulate(
     low, high = (0, 180) if array.is_line else (-np.inf, np.inf)
     elevations = checked_elevations(elevations, count, array.is_line)
     scene = Scene(
-        places_of(array),
+        array.places,
         _each("angles", angles, count, "source", low, high),
         source_covariance(powers, correlation),
         _each("gains", 1 if gains is None else gains, sensors, "sensor") + 0j,
@@ -98,6 +104,10 @@ def simulate(
         None if array.is_line else _each("elevations", elevations.squeeze(), count, "source"),
         None if duty is None else _each("duty", duty, count, "source", 1e-6, 1),
         None if noise_field is None else _checked_field(noise_field, sensors),
+        array.response,
+        None
+        if ranges is None
+        else array.wavelength / checked_ranges(ranges, count, array).reshape(count),
     )
     return _simulate(key, scene, num_snapshots, trials)
 
@@ -126,7 +136,8 @@ def draw_trial(key: Array, scene: Scene, num_snapshots: int) -> Simulated:
     if scene.duty is not None:
         unit_sources *= _clicks(for_clicks, scene.duty, num_snapshots)
     unit_noise = scene.noise_law.sample(for_noise, (len(scene.places), num_snapshots))
-    response = steering(scene.places, direction_vectors(scene.angles, scene.elevations))
+    vectors = direction_vectors(scene.angles, scene.elevations)
+    response = steering(scene.places, vectors, scene.response, scene.inverse_ranges)
     with jax.default_matmul_precision("highest"):
         waveforms = _square_root(scene.source_covariance) @ unit_sources
         signal = gaussian.mean(response, scene.gains, waveforms)

@@ -13,7 +13,8 @@ from jaxdoa.simulation.scores import Answer
 Estimator = Callable[[np.ndarray, SensorArray, int], Any]
 """`(snapshots, array, num_sources)` to angles, or to a dict with `angles`, `std`, `gains`, `steps`.
 
-With `sources.elevations` it needs `elevations` too, and may have `elevation_std`.
+With `sources.elevations` it needs `elevations` too, and may have `elevation_std`. With
+`sources.ranges` it may have `ranges`.
 An object with those attributes, such as an `Estimate`, serves as well as a dict.
 """
 
@@ -32,6 +33,8 @@ def run_function(
         np.full(count, np.nan, np.float32),
         *np.full((2 * bool(point.sources.elevations), count, slots), np.nan, np.float32),
     )
+    if point.sources.ranges:
+        answers = answers._replace(ranges=np.full((count, slots), np.nan, np.float32))
     seconds, first_error = np.zeros(count), None
     for index, trial in enumerate(np.asarray(snapshots)):
         own_copy, began = trial.astype(np.complex128), time.perf_counter()
@@ -61,6 +64,8 @@ def _store(returned: Any, answers: Any, index: int, is_line: bool) -> None:
     if answers.elevations is not None:
         answers.elevations[index, : len(angles)] = returned["elevations"]
         answers.elevation_std[index, : len(angles)] = returned.get("elevation_std", np.nan)
+    if answers.ranges is not None:
+        answers.ranges[index, : len(angles)] = returned.get("ranges", np.nan)
     answers.std[index, : len(angles)] = returned.get("std", np.nan)
     answers.gains[index] = returned.get("gains", np.nan)
     answers.steps[index] = returned.get("steps", np.nan)

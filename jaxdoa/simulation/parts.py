@@ -6,8 +6,10 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from jax.tree_util import Partial
 from pydantic import Field, model_validator
 
+from jaxdoa.core.described import Elements
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import MAX_SENSORS, SensorArray
 from jaxdoa.estimators.request import MAX_SOURCES
@@ -33,6 +35,16 @@ _LAWS: dict[str, tuple[type[NoiseLaw], tuple[str, ...]]] = {
 _RECORDING_KEYS = ("file", "band", "sample_rate", "start", "duration")
 
 
+ARRAYS: dict[str, SensorArray] = {}
+
+
+def register_array(name: str, array: SensorArray) -> None:
+    """Let scenarios use any array, as `array = {name = ...}`. A later one takes over the name."""
+    if not isinstance(array, SensorArray) or array.is_traced:
+        raise InputError(f"The array named {name!r} must be a jaxdoa.SensorArray, and not traced.")
+    ARRAYS[name] = array
+
+
 class Layout(Settings):
     """`[array]`: an array of a named kind, or listed positions."""
 
@@ -43,13 +55,25 @@ class Layout(Settings):
     radius: Positive | None = _OPTIONAL
     positions: list[float] | list[list[float]] | None = None
     wavelength: Positive = 1.0
+    coupling: list[Annotated[list[float], Field(min_length=2, max_length=2)]] | None = _OPTIONAL
+    """Size and degrees of phase, for the nearest channels, the next, and so on. A ring closes."""
+    elements: Literal["cardioid"] | None = _OPTIONAL
+    """Facing away from the centre or, on a line, to the left of its axis."""
+    name: str | None = _OPTIONAL
+    """In place of all the rest: an array that was given to `register_array`."""
 
     def build(self) -> SensorArray:
         """The same object for the same settings, so that its search grid is built only once."""
-        return _build_array(self.model_dump_json())
+        return ARRAYS[self.name] if self.name else _build_array(self.model_dump_json())
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.name is not None:
+            if self.name not in ARRAYS:
+                raise InputError(f"No array is named {self.name!r}. Call register_array first.")
+            if self.model_dump(exclude_defaults=True).keys() != {"name"}:
+                raise InputError("With name, leave out the other keys.")
+            return self
         if (self.sensors is None) == (self.positions is None):
             raise InputError("Give either sensors or positions.")
         if self.positions is not None and (self.kind, self.spacing) != ("uniform", 0.5):
@@ -75,6 +99,25 @@ class Layout(Settings):
 @lru_cache(maxsize=64)
 def _build_array(settings: str) -> SensorArray:
     layout = Layout.model_construct(**json.loads(settings))
+    ideal, coupling, elements = _ideal_array(layout), None, None
+    if layout.coupling is not None:
+        lags = np.abs(np.subtract.outer(*[range(len(ideal))] * 2))
+        lags = np.minimum(lags, len(ideal) - lags) if layout.kind == "ring" else lags
+        by_lag = [1, *(size * np.exp(1j * np.deg2rad(phase)) for size, phase in layout.coupling), 0]
+        coupling = np.take(by_lag, lags, mode="clip")
+    if layout.elements is not None:
+        facing = ideal.coordinates - ideal.coordinates.mean(axis=0)
+        facing = np.cross([[0, 0, 1]] * len(ideal), ideal.axis) if ideal.is_line else facing
+        facing /= np.linalg.norm(facing, axis=1, keepdims=True).clip(1e-9)
+        elements = Elements(Partial(_cardioids, facing))
+    return SensorArray(ideal.positions, ideal.wavelength, coupling=coupling, elements=elements)
+
+
+def _cardioids(facing: Any, vectors: Any, _: Any) -> Any:
+    return (1 + (facing[:, :, None] * vectors).sum(axis=1)) / 2
+
+
+def _ideal_array(layout: Layout) -> SensorArray:
     match layout.kind, layout.sensors:
         case "ring", int(count):
             return SensorArray.ring(count, layout.radius or 0, layout.wavelength)
@@ -103,6 +146,8 @@ class Sources(Settings):
     """One for each source, which the methods must find too."""
     known_elevation: _Elevation | None = _OPTIONAL
     """In place of `elevations`: that of all sources, which the methods are told. By default 0."""
+    ranges: list[Positive] | None = _OPTIONAL
+    """From the array's centre, which the methods must find too, from half the least outward."""
     levels_db: list[Decibels] | None = None
     """How far each source is above the scenario's `snr`."""
     duty: list[Annotated[float, Field(ge=1e-6, le=1)]] | None = _OPTIONAL
@@ -124,6 +169,8 @@ class Sources(Settings):
 
     def check_against(self, array: SensorArray) -> None:
         """Refuse directions that this array cannot report."""
+        if self.ranges and not array.has_positions:
+            raise InputError("Ranges need the sensors' positions. Give them with the response.")
         if array.is_level and min(self.elevations or [0]) < 0:
             raise InputError("A level array cannot tell up from down: use elevations from 0 up.")
         if not array.is_line:
@@ -139,7 +186,7 @@ class Sources(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in ("levels_db", "elevations", "duty"):
+        for key in ("levels_db", "elevations", "ranges", "duty"):
             if (values := getattr(self, key)) is not None and len(values) != len(self.angles):
                 raise InputError(f"{key} needs {len(self.angles)} values, one for each angle.")
         if self.elevations is not None and self.known_elevation is not None:

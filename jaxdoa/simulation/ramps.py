@@ -9,9 +9,10 @@ from jaxtyping import Float
 
 from jaxdoa.bounds.directions import ramp_is_free
 from jaxdoa.core.angles import angles_of
-from jaxdoa.core.geometry import SensorArray, steering
+from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.loop import choose
 from jaxdoa.core.matrices import add_diagonal, phasor, solve, squared
+from jaxdoa.core.responses import steering
 from jaxdoa.simulation.draw import direction_vectors
 from jaxdoa.simulation.trials import Truth
 

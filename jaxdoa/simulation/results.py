@@ -57,6 +57,8 @@ def score_dataset(scenario: Scenario, sums: list[dict[str, Tally]]) -> xr.Datase
     # Not "method", which is a keyword of `sel` itself.
     dataset = empty_dataset(scenario).assign_coords(estimator=list(summaries))
     for name, score in SCORES.items():
+        if score.is_optional and not any(name in x for point in sums for x in point.values()):
+            continue
         for end, suffix in enumerate(_ENDS):
             by_method = [
                 over_sweep(scenario, [point[name][end] for point in points], **score.labels)
@@ -79,6 +81,7 @@ def leading_scores(results: xr.Dataset) -> list[str]:
     matters = {
         "rmse": has_sources.any(),
         "rmse_ramp_out": (results["bound_ramp_out"].notnull() & differs).any(),
+        "range_rmse": "range_rmse" in results,
         "count_rate": has_sources.any() and any("num_sources" in options for options in methods),
         "false_alarm_rate": not has_sources.all(),
     }
@@ -112,7 +115,9 @@ def load_study(path: str | Path) -> xr.Dataset:
 def _with_every_score(results: xr.Dataset) -> xr.Dataset:
     """A score that was not measured when the study was saved is NaN."""
     blank = xr.full_like(results["rmse"], np.nan).drop_attrs()
-    lacking = {name: score for name, score in SCORES.items() if name not in results}
+    lacking = {
+        name: score for name, score in SCORES.items() if not (name in results or score.is_optional)
+    }
     return results.assign(
         {name + end: blank.assign_attrs(x.labels) for name, x in lacking.items() for end in _ENDS}
     )

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from jaxdoa.core.errors import InputError, unknown_name
 from jaxdoa.core.grids import Search
 from jaxdoa.estimators.options import split_options
-from jaxdoa.estimators.request import checked_count, checked_dtype, checked_search
+from jaxdoa.estimators.request import checked_count, checked_dtype, checked_search, require_distant
 from jaxdoa.estimators.table import find_method
 from jaxdoa.simulation.parts import Decibels, Errors, Layout, Noise, Positive, Sources
 from jaxdoa.simulation.settings import Settings, errors_about, load, parse, plain
@@ -88,7 +88,9 @@ class Scenario(Settings):
     def method_call(self, label: str) -> dict[str, Any]:
         """The keywords of `estimate` for one of `methods`."""
         elevation = bool(self.sources.elevations) or self.sources.known_elevation
-        given = {"elevation": elevation} if elevation else {}
+        given: dict[str, Any] = {"elevation": elevation} if elevation else {}
+        if self.sources.ranges:
+            given["ranges"] = (min(self.sources.ranges) / 2, math.inf)
         count = self.methods[label].get("num_sources", len(self.sources.angles) or _UNKNOWN)
         count = None if count == _UNKNOWN else count
         return {"method": label, **given, **self.methods[label], "num_sources": count}
@@ -143,6 +145,7 @@ class Scenario(Settings):
         options, array = self.method_call(label), self.array.build()
         method = find_method(name := options.pop("method"))
         checked_count(options.pop("num_sources"), name, method, array)
+        require_distant(name, method, options.get("ranges"))
         search = Search(method.grid)._asdict()
         checked_search(array, *(options.pop(key, value) for key, value in search.items()))
         checked_dtype(options.pop("dtype", "complex64"))

@@ -34,6 +34,7 @@ class Answer(NamedTuple):
     gain_std: Any = None
     """None, as is `phase_std`, if the method gives no intervals for its gains."""
     phase_std: Any = None
+    ranges: Any = None
 
 
 def answer_of(found: Estimate, scenario: Scenario) -> Answer:
@@ -42,7 +43,7 @@ def answer_of(found: Estimate, scenario: Scenario) -> Answer:
     if scenario.sources.elevations:
         std = np.nan * found.std if found.elevation_std is None else found.elevation_std
         answer = answer._replace(elevations=found.elevations, elevation_std=std)
-    return answer._replace(gain_std=found.gain_std, phase_std=found.phase_std)
+    return answer._replace(gain_std=found.gain_std, phase_std=found.phase_std, ranges=found.ranges)
 
 
 class Rules(NamedTuple):
@@ -50,11 +51,14 @@ class Rules(NamedTuple):
 
     ramps: Ramps
     outlier_degrees: float
+    ranges: Any
+    """The sources', or None if they are distant."""
 
 
 def make_rules(scenario: Scenario) -> Rules:
     ramps = ramps_of(scenario.array.build(), set(scenario.errors.trusted))
-    return Rules(ramps, scenario.outlier_degrees)
+    ranges = scenario.sources.ranges
+    return Rules(ramps, scenario.outlier_degrees, np.array(ranges) if ranges else None)
 
 
 @jax.jit
@@ -79,7 +83,7 @@ def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Any]:
     gains = jnp.where(usable, answer.gains, 1)
     ramp = jnp.where(ramps.are_free, ramp_between(gains, truth.gains, ramps), 0)
     moved = with_ramp(truth, ramp, ramps)
-    terms |= _angle_terms(_with_slots(answer, count), truth, moved, rules.outlier_degrees)
+    terms |= _angle_terms(_with_slots(answer, count), truth, moved, rules)
     if answer.gain_std is not None:
         terms |= _gain_coverage(answer, truth.gains, reference)
     return terms | {
@@ -93,13 +97,14 @@ def _with_slots(answer: Answer, count: int) -> Answer:
     lacking = max(count - len(answer.angles), 0)
     padded = {
         name: jnp.pad(values, (0, lacking), constant_values=jnp.nan)
-        for name in ("angles", "std", "elevations", "elevation_std")
+        for name in ("angles", "std", "elevations", "elevation_std", "ranges")
         if (values := getattr(answer, name)) is not None
     }
     return answer._replace(**padded)
 
 
-def _angle_terms(answer: Answer, truth: Truth, moved: Truth, reach: float) -> dict[str, Array]:
+def _angle_terms(answer: Answer, truth: Truth, moved: Truth, rules: Rules) -> dict[str, Array]:
+    reach, of_ranges = rules.outlier_degrees, {}
     count, on_sphere = len(truth.angles), answer.elevations is not None
 
     def charged(distance: Array, truth: Truth) -> Array:
@@ -116,7 +121,11 @@ def _angle_terms(answer: Answer, truth: Truth, moved: Truth, reach: float) -> di
     if on_sphere:
         misses = jnp.abs(answer.elevations[order] - truth.elevations)
         covered = (covered + (misses <= NORMAL_95 * answer.elevation_std[order]).mean()) / 2
-    return {
+    if rules.ranges is not None and answer.ranges is not None:
+        misses = jnp.where(found, answer.ranges[order], jnp.inf) - rules.ranges
+        # A range that is missing, infinite or far too long is charged the whole of the true one.
+        of_ranges["range_rmse"] = (jnp.fmin(misses, rules.ranges) ** 2).mean()
+    return of_ranges | {
         "rmse": charged(distance, truth).mean(),
         "rmse_ramp_out": charged(from_moved, moved).mean(),
         "source_rmse": charged(distance, truth),

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 from rich.console import Console
@@ -26,6 +27,7 @@ from jaxdoa.simulation.checkpoint import Checkpoint, open_checkpoint, other_stud
 from jaxdoa.simulation.chunks import Chunk, Sums
 from jaxdoa.simulation.functions import Estimator, run_function
 from jaxdoa.simulation.jobs import cut_into_jobs, joined, prepare, run_job
+from jaxdoa.simulation.parts import ARRAYS
 from jaxdoa.simulation.recorded import RecordedNoise
 from jaxdoa.simulation.results import FORMAT_VERSION, load_study, save_study, score_dataset
 from jaxdoa.simulation.scenario import Scenario, as_scenario
@@ -153,10 +155,18 @@ def _fingerprint(
     names = {point.method_call(x)["method"] for point, *_ in firsts for x in point.methods}
     for name in sorted(names - set(SHIPPED)):
         digest.update(fingerprint_of(METHODS[name]).encode())
+    for name in sorted({point.array.name or "" for point, *_ in firsts} - {""}):
+        digest.update(
+            fingerprint_of(jax.tree.leaves(ARRAYS[name]), partial(_some_responses, name)).encode()
+        )
     for function in estimators.values():
         probe = partial(_some_answers, function, (firsts[0], firsts[-1]))
         digest.update(fingerprint_of(function, probe).encode())
     return digest.hexdigest()
+
+
+def _some_responses(name: str) -> list[Any]:
+    return np.round(ARRAYS[name].steering(np.arange(0, 180, 7.0)), 4).tolist()
 
 
 def _some_answers(function: Estimator, chunks: Sequence[Chunk]) -> list[Any]:

@@ -74,6 +74,8 @@ class Score(NamedTuple):
     long_name: str
     units: str = ""
     by_source: bool = False
+    is_optional: bool = False
+    """True if only the studies that measure it hold it."""
 
     @property
     def is_share(self) -> bool:
@@ -88,6 +90,7 @@ class Score(NamedTuple):
 SCORES = {
     "rmse": Score(_root_mean, "RMSE", "degrees"),
     "rmse_ramp_out": Score(_root_mean, "RMSE, ramp out", "degrees"),
+    "range_rmse": Score(_root_mean, "Range RMSE", is_optional=True),
     "source_rmse": Score(_root_mean, "RMSE", "degrees", by_source=True),
     "bias": Score(_mean, "Bias", "degrees", by_source=True),
     "resolution_rate": Score(_rate, "Share of trials resolved"),

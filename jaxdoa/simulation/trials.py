@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Complex, Float
 
-from jaxdoa.bounds.directions import places_of
 from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.simulation.draw import Scene, draw_trial
@@ -97,10 +96,12 @@ def _mean_noise(scenario: Scenario) -> float:
 def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
     array, errors = scenario.array.build(), scenario.errors
     untrusted = ~np.isin(np.arange(len(array)), errors.trusted)
-    field, duty = scenario.noise.field, scenario.sources.duty
+    field, duty, ranges = scenario.noise.field, scenario.sources.duty, scenario.sources.ranges
     shared = field.share if field else 0
     nominal: dict[str, Any] = {
-        "places": places_of(array),
+        "places": array.places,
+        "response": array.response,
+        "inverse_ranges": array.wavelength / np.array(ranges) if ranges else None,
         "angles": np.array(scenario.sources.angles),
         "elevations": None if array.is_line else scenario.sources.true_elevations(),
         "source_covariance": source_covariance_of(scenario),

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxdoa import SensorArray
+from jaxdoa.bounds.directions import Sensors
 from jaxdoa.bounds.fisher import efficiencies, invert_fisher
 from jaxdoa.bounds.unknowns import Point, Unknowns, snapshot_fisher
 from jaxdoa.core.matrices import rescale
@@ -89,7 +91,9 @@ def test_the_scores_outer_product_averages_to_the_fisher_matrix(model, levels, u
     point = Point(ANGLES, sources, NOISE[:levels], GAINS[:5], 1.0, np.inf)
     on_mean, on_level = efficiencies(law)
     weights = np.repeat([on_mean, on_mean, on_level, on_mean, on_mean], unknowns.sizes) ** 0.5
-    fisher = rescale(np.asarray(fisher_of(POSITIONS, point, unknowns)), weights)
+    fisher = rescale(
+        np.asarray(fisher_of(Sensors.of(SensorArray(POSITIONS)), point, unknowns)), weights
+    )
     fisher = without_sources(fisher, unknowns)
     scale = np.diag(fisher) ** -0.5
     np.testing.assert_allclose(rescale(measured, scale), rescale(fisher, scale), atol=0.06)

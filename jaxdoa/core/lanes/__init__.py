@@ -8,7 +8,7 @@ always the same as `jax.vmap`'s.
 """
 
 from jaxdoa.core.lanes.layout import at
-from jaxdoa.core.lanes.replay import alone, is_in_lanes, vmap_last
+from jaxdoa.core.lanes.replay import alone, is_enabled, is_in_lanes, vmap_last
 from jaxdoa.core.lanes.storing import stored
 
-__all__ = ["alone", "at", "is_in_lanes", "stored", "vmap_last"]
+__all__ = ["alone", "at", "is_enabled", "is_in_lanes", "stored", "vmap_last"]

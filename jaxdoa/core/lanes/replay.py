@@ -1,5 +1,6 @@
 """Traces a function of one trial, and evaluates it again with a rule for each operation."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -23,11 +24,15 @@ _ELEMENTWISE = {
 # These name axes by counting from the front, so an extra last axis does not disturb them.
 _AXES_FROM_FRONT = {"concatenate", "stack", "squeeze", "split"}
 
+_FIRST_UNKNOWN_JAX = (0, 13)
+
 _is_tracing = ContextVar("is_tracing", default=False)
 
 
 def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
     """Map `function` over the last axis of all its arguments, and put that axis last in results."""
+    if not is_enabled():
+        return jax.vmap(function, -1, -1)
 
     def mapped(*args: Any) -> Any:
         leaves = jax.tree.leaves(args)
@@ -45,6 +50,11 @@ def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return mapped
+
+
+def is_enabled() -> bool:
+    """`JAXDOA_LANES=0` turns the replay off, as does a JAX that it was not tested on."""
+    return os.environ.get("JAXDOA_LANES") != "0" and jax.__version_info__ < _FIRST_UNKNOWN_JAX
 
 
 def is_in_lanes() -> bool:

@@ -53,16 +53,16 @@ class Survey(NamedTuple):
 def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array) -> Survey:
     """Scan the residual for a source of its own, and for an echo of those that are known."""
     q, seen = residual.q, residual.seen.conj()
-    total = squared(seen).sum()
+    total = manifold.beam_powers(seen)
     left = total - manifold.scan_product(seen[:, None] * q.filter, seen[:, None] * q.response)
     is_open, left = left > _LEAST_LEFT * total, jnp.maximum(left, _LEAST_LEFT * total)
     free, following, noise = (
         manifold.scan(rescale(matrix, seen))
         for matrix in (residual.free, residual.following, residual.noise.r_r)
     )
-    white = left * (squared(seen) * residual.levels).sum() / total
-    rounding = 4 * jnp.finfo(left.dtype).eps * total * diagonal(residual.data.x_x)
-    rounding = (rounding * squared(q.response).sum(axis=0)).sum()
+    white = left * (squared(seen) * residual.levels).sum() / squared(seen).sum()
+    rounding = 4 * jnp.finfo(left.dtype).eps * diagonal(residual.data.x_x)
+    rounding = total * (rounding * squared(q.response).sum(axis=0)).sum()
     strongest = jnp.where(model.num_sources > 0, model.scene.log_powers.max(), jnp.inf)
 
     def best(power: Array, expected: Array, scale: Array) -> Candidate:

@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxdoa.core.manifold import Manifold
+from jaxdoa.core.matrices import squared
 
 _PROBED_POINTS = 16
 
@@ -41,9 +42,12 @@ class Standard(NamedTuple):
 
 def set_standard(manifold: Manifold, false_alarm: Array | float) -> Standard:
     grid, size = manifold.grid, manifold.num_points
-    slopes = manifold.phase_slopes(grid[..., np.linspace(0, size - 1, _PROBED_POINTS, dtype=int)])
+    probed = grid[..., np.linspace(0, size - 1, _PROBED_POINTS, dtype=int)]
+    changes = manifold.phase_slopes(probed) * (
+        1 if manifold.is_ideal else manifold.steering(probed)
+    )
     gaps = manifold.distances(grid[..., size // 2, None], grid)
-    step = jnp.sqrt(2 * (slopes**2).mean()) * jnp.where(gaps > 0, gaps, jnp.inf).min()
+    step = jnp.sqrt(2 * squared(changes).mean()) * jnp.where(gaps > 0, gaps, jnp.inf).min()
     length, area = (size * step, 0) if grid.ndim == 1 else (2 * size**0.5 * step, size * step**2)
     looks = jnp.array([1, length, area]) * (2 * jnp.pi) ** -jnp.array([0.5, 1, 1.5], step.dtype)
     return Standard(looks, -jnp.log(jnp.asarray(false_alarm, step.dtype)))

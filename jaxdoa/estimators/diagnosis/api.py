@@ -71,9 +71,16 @@ def diagnose(
         hertz = inputs.checked_frequencies(frequencies, snapshots.shape)
         array, ratios = inputs.at_frequency(array, hertz.mean(), speed), hertz / hertz.mean()
     found, sector = jax.device_get(found), checked_sector(sector, array)
+    if not is_plane_wave(found, array):
+        return summed_up(found, None, [])
     twins = [twins_of(found, k, array, ratios, sector) for k in range(found.valid.sum())]
     cause = likely_cause(snapshots, ratios, array, found, range(len(array)))
     return summed_up(found, cause, twins)
+
+
+def is_plane_wave(found: Estimate, array: SensorArray) -> bool:
+    """Twins are named, and causes sought, only for distant sources on an ideal array."""
+    return array.is_ideal and found.ranges is None
 
 
 def summed_up(found: Estimate, cause: Cause | None, twins: list[Twins]) -> Diagnosis:

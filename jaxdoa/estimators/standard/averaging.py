@@ -47,13 +47,13 @@ def average(
 def _check(manifold: Manifold, num_sources: int, forward_backward: bool, smoothing: int) -> None:
     if forward_backward and not manifold.is_symmetric:
         raise InputError(
-            "forward_backward needs a line of sensors that is symmetric about its centre, and "
-            "these are not. For coherent sources on any array, use ml."
+            "forward_backward needs distant sources, and identical sensors on a line that is "
+            "symmetric about its centre. For coherent sources on any array, use ml."
         )
     if smoothing and not manifold.is_uniform:
         raise InputError(
-            "smoothing needs evenly spaced sensors on a line, and these are not. For coherent "
-            "sources on any array, use ml."
+            "smoothing needs distant sources, and identical, evenly spaced sensors on a line. For "
+            "coherent sources on any array, use ml."
         )
     most = manifold.num_sensors - num_sources - 1
     if smoothing > most:

@@ -19,7 +19,6 @@ from jaxdoa.core.peaks import highest_peaks
 from jaxdoa.core.result import Status
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.standard.eigen import hermitian_eigen
-from jaxdoa.estimators.standard.moves import advance, grid_ends, unit_lengths
 from jaxdoa.estimators.standard.search import form_of, polish, spare_starts
 from jaxdoa.estimators.standard.sources import bound_of, describe, project, score_and_fisher, span
 from jaxdoa.estimators.standard.subspace import rounding_level
@@ -89,7 +88,7 @@ def ml(trial: Trial, manifold: Manifold, num_sources: int, *, max_steps: int = 5
 
 def _plain_step(directions: Directions, data: tuple[Trial, Manifold, Array]) -> Directions:
     trial, manifold, present = data
-    return advance(directions, _evaluate(trial, manifold, directions, present).step, manifold)
+    return manifold.advance(directions, _evaluate(trial, manifold, directions, present).step)
 
 
 def _unevaluated(directions: Directions) -> _Point:
@@ -135,7 +134,7 @@ def _refine(
 
     def step(state: tuple[_Point, Array]) -> tuple[tuple[_Point, Array], Array]:
         point, share = state
-        moved = advance(point.directions, share * point.step, manifold)
+        moved = manifold.advance(point.directions, share * point.step)
         tried = _evaluate(trial, manifold, moved, present)
         gain = point.cost - tried.cost
         # Where rounding hides the gain, the slopes at both ends of the step still tell.
@@ -166,9 +165,9 @@ def _evaluate(
     score, fisher = score_and_fisher(seen, beams, length / noise)
     if directions.ndim == 1 and not manifold.wraps:
         # A source pressed against the grid's end stays, and the others move as if it must.
-        free = directions != jnp.where(score <= 0, *grid_ends(manifold))
+        free = directions != jnp.where(score <= 0, *manifold.grid_ends)
         score, fisher = score * free, fisher * (free[:, None] & free)
-    bound, lengths = bound_of(fisher, manifold), unit_lengths(directions, manifold)
+    bound, lengths = bound_of(fisher, manifold), manifold.unit_lengths(directions)
     step = (bound @ score).reshape(directions.shape) * lengths
     longest = _LONGEST_STEP_IN_BEAMWIDTHS * manifold.beamwidth
     step *= longest / jnp.maximum(jnp.abs(step).max(), longest)

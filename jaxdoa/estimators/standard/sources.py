@@ -74,7 +74,7 @@ def score_and_fisher(
 
     `beams` is `unmix` shrunk to the share of its output that is signal. `weight` is L / σ².
     """
-    beams = beams if len(seen.leak) == len(beams) else jnp.concatenate([beams, beams], axis=1)
+    beams = jnp.tile(beams, len(seen.leak) // len(beams))
     score = 2 * weight * (seen.leak * beams.T).real.sum(axis=1)
     signal = adjoint(beams) @ seen.inner @ beams
     return score, 2 * weight * (seen.curvature * signal.T).real
@@ -118,7 +118,7 @@ def describe(
     # The log-likelihood ratio for each source, against as many chances as there are beams.
     excess = snr * noise / (noise + rounding)
     evidence = length * ((spare + 1) * jnp.log1p(excess / (spare + 1)) - jnp.log1p(excess))
-    doubt = jax.nn.sigmoid(directions.ndim * jnp.log(size) - evidence)
+    doubt = jax.nn.sigmoid(manifold.num_coordinates * jnp.log(size) - evidence)
     variances = (diagonal(bound) + (bound @ score) ** 2).reshape(directions.shape)
     return Fit(
         directions=directions,

@@ -11,13 +11,14 @@ from jax import Array
 from jaxdoa.core.ambiguity import ALIAS_HEIGHT
 from jaxdoa.core.batching import map_trials
 from jaxdoa.core.compiling import tuned_jits
+from jaxdoa.core.described import require_covered
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import phasor, squared
 from jaxdoa.core.peaks import ranks
 from jaxdoa.core.result import Estimate, Status
-from jaxdoa.estimators.api import in_precision, with_speeds
+from jaxdoa.estimators.api import in_precision, with_grid, with_speeds
 from jaxdoa.estimators.checks import checked_snapshots
 from jaxdoa.estimators.contract import Method
 from jaxdoa.estimators.options import split_options
@@ -65,6 +66,7 @@ def estimate_wideband(
     elevation: bool | float = False,
     sector: Any = None,
     slowness: bool = False,
+    ranges: Any = None,
     dtype: Any = "complex64",
     **options: Any,
 ) -> Estimate:
@@ -93,11 +95,13 @@ def estimate_wideband(
     snapshots = checked_snapshots(snapshots, array)
     hertz = inputs.checked_frequencies(frequencies, snapshots.shape)
     actual = hertz if centroids is None else inputs.checked_frequencies(centroids, snapshots.shape)
+    if array.elements is not None:
+        require_covered(array.coverage, hertz.min(), hertz.max())
     top = inputs.at_frequency(array, hertz.max(), speed)
     count = checked_count(num_sources, method, chosen, top)
     static, traced = split_options(options, method, chosen, top)
     grid = chosen.grid if grid is None else grid
-    search = checked_search(top, grid, elevation, sector, slowness)
+    search = checked_search(top, grid, elevation, sector, slowness, ranges)
     tests = chosen.counts or options.get("false_alarm") is not None
     slots = inputs.checked_slots(options, count, top)
     starts = inputs.start_angles(start, snapshots.shape[:-3], slots)
@@ -106,12 +110,12 @@ def estimate_wideband(
     width = inputs.checked_width(bin_width) / hertz.mean()
 
     def run() -> Estimate:
-        manifold, angles, elevations = prepare_band_search(top, search, dtype)
+        manifold, *grid_points = prepare_band_search(top, search, dtype)
         tables = prepare_tables(top, search, dtype, tuple(hertz / hertz.max()), tests)
         both = np.stack([hertz, actual])
         solve = _estimate_one if snapshots.ndim == 3 else _estimate_many
         found = solve(program, manifold, tables, traced, both, (spacing, width), snapshots, starts)
-        return found._replace(grid=angles, grid_elevations=elevations)
+        return with_grid(found, *grid_points)
 
     return in_precision(run, dtype, snapshots)
 
@@ -154,11 +158,15 @@ def _estimate(
         aliased = int(Status.ALIASED) * _has_alias(result, band, manifold, spacing)
         fit = result.fit._replace(status=jnp.maximum(result.fit.status, aliased))
         total = trials._replace(levels=band.loudness @ trials.levels, unit=unit)
-        found = report(fit, total, manifold, method.spectrum_is_power)
+        bin_powers, power_gains = result.bin_powers, None
+        if not manifold.is_ideal:
+            bin_powers /= jax.vmap(lambda x: x.power_gains(fit.directions))(manifolds)
+            power_gains = (fit.powers + 1e-30) / (bin_powers.sum(axis=0) + 1e-30)
+        found = report(fit, total, manifold, method.spectrum_is_power, power_gains)
 
         valid = fit.valid & manifold.in_sector(fit.directions)
-        order = jnp.argsort(ranks(jnp.where(valid, fit.powers, -jnp.inf)))
-        bin_powers = unit**2 * result.bin_powers.T[order]
+        order = jnp.argsort(ranks(jnp.where(valid, bin_powers.sum(axis=0), -jnp.inf)))
+        bin_powers = unit**2 * bin_powers.T[order]
         delays = result.lags / (2 * jnp.pi * hertz.mean())
         found = found._replace(
             delays=jnp.where(found.status < Status.FAILED, delays, jnp.nan),
@@ -192,7 +200,7 @@ def _has_alias(result: BandFit, band: Band, manifold: Manifold, spacing: Array) 
 
     `spacing` is the line's pitch in wavelengths at the reference, or 0 if it has none.
     """
-    if manifold.offsets.ndim > 1:
+    if manifold.offsets.ndim > 1 or manifold.grid.ndim > 1:
         return False
     shares = result.bin_powers / result.bin_powers.sum(axis=0)
     periods = 1 / jnp.maximum(spacing * (band.relative @ shares), 0.1)

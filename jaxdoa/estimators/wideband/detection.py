@@ -104,12 +104,14 @@ def examine(
     others = jnp.maximum(size - present.sum(), 1).astype(levels.dtype)
     whitening = lax.rsqrt(levels)
     sizes = jnp.abs(gains) * whitening
-    phases = jax.vmap(lambda x: x.phases(directions))(band.manifolds)
+    steering, phases = jax.vmap(lambda x: (x.steering(directions), x.phases(directions)))(
+        band.manifolds
+    )
     # With the gains' phases moved into the data, the fields stay real.
     turns = stored(whitening * unit_phasor(gains).conj())
     scaled = jax.vmap(rescale)(band.trials.covariance, turns)
-    parts = jax.vmap(split_bin, (0, 1, 0, 0, None, None))(
-        scaled, band.fields, sizes, phases, present, others
+    parts = jax.vmap(split_bin, (0, 1, 0, 0, 0, None, None))(
+        scaled, band.fields, sizes, steering, phases, present, others
     )
     beams, rest = parts.beams[:, 0], parts.rest[:, 0]
     spreads = _LEAK_VARIANCE * (band.width / band.relative[:, None]) ** 2

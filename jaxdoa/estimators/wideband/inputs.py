@@ -57,7 +57,12 @@ def at_frequency(array: SensorArray, frequency: float, speed: Any) -> SensorArra
         raise InputError(f"The speed must be a positive number, not {speed!r}.")
     if array.is_traced:
         raise InputError("Estimators need fixed positions: make the SensorArray outside jit.")
+    if not array.is_ideal:
+        return _described_array(array, float(frequency), float(speed))
     return _array(array.positions.tobytes(), len(array), float(speed) / frequency)
+
+
+_described_array = lru_cache(maxsize=16)(SensorArray.at_frequency)
 
 
 @lru_cache(maxsize=16)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Complex, Float, Int
 
 from jaxdoa.core.lanes import stored
-from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, pack, phasor, squared
+from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, pack, squared
 
 # The most by which a field is taken to pass its model in one beam, as a share.
 _UNEVENNESS = 1.5
@@ -90,12 +90,13 @@ def split_bin(
     covariance: Complex[Array, "n n"],
     shapes: Float[Array, "2 n n"],
     sizes: Float[Array, " n"],
+    steering: Complex[Array, "n z"],
     phases: Float[Array, "n z"],
     present: Bool[Array, " z"],
     others: Array,
 ) -> Parts:
     """`shapes` are the fields' coherences, and `sizes` the gains' sizes over the noise's."""
-    steering = stored(sizes[:, None] * phasor(phases) * present)
+    steering = stored(sizes[:, None] * steering * present)
     basis = _orthonormal(steering)
     changes = steering * phases * lax.rsqrt(sizes @ sizes)
     spills, leaks = squared(adjoint(changes) @ basis), squared(changes).sum(axis=0)

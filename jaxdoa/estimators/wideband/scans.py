@@ -1,8 +1,7 @@
 """`cbf`, `srp-phat` and `music` over a band: a spectrum for each bin, summed."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -116,9 +115,20 @@ def _polish(
     band: Band, manifold: Manifold, matrices: Array, weights: Float[Array, "b z"], starts: Array
 ) -> Array:
     """The minima of Σ weight aᴴ matrix a, with the bins as parts of one long array."""
-    offsets = band.manifolds.offsets
-    joined = replace(manifold, offsets=offsets.reshape(-1, *offsets.shape[2:]))
-    return polish(Partial(_blockwise, matrices, weights), joined, starts).directions
+    form = Partial(_blockwise, matrices, weights)
+    return polish(form, manifold, starts, _JoinedBins(band.manifolds)).directions
+
+
+class _JoinedBins(NamedTuple):
+    manifolds: Manifold
+
+    def steering(self, directions: Directions) -> Complex[Array, "b*n z"]:
+        by_bin = jax.vmap(lambda x: x.steering(directions))(self.manifolds)
+        return by_bin.reshape(-1, directions.shape[-1])
+
+    def phase_slopes(self, directions: Directions) -> Array:
+        by_bin = jax.vmap(lambda x: x.phase_slopes(directions), out_axes=directions.ndim - 1)
+        return by_bin(self.manifolds).reshape(*directions.shape[:-1], -1, directions.shape[-1])
 
 
 def _blockwise(matrices: Array, weights: Float[Array, "b z"], columns: Array) -> Array:

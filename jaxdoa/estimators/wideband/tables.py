@@ -18,7 +18,7 @@ _FEWEST_POINTS = 64
 @lru_cache(maxsize=16)
 def prepare_band_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
     """A line's aliases differ from bin to bin, so all of its directions are searched."""
-    if not array.is_line:
+    if not array.is_line or search.ranges is not None:
         return prepare_search(array, search, dtype)
     if isinstance(search.grid, int):
         size = np.clip(2 * array.aperture * search.grid, _FEWEST_POINTS, MAX_GRID_POINTS)
