@@ -21,7 +21,13 @@ from jaxdoa.estimators.checks import checked_covariance, checked_snapshots
 from jaxdoa.estimators.contract import Method, Trial
 from jaxdoa.estimators.options import split_options
 from jaxdoa.estimators.report import report
-from jaxdoa.estimators.request import checked_count, checked_dtype, checked_search, require_distant
+from jaxdoa.estimators.request import (
+    calibrating,
+    checked_count,
+    checked_dtype,
+    checked_search,
+    require_distant,
+)
 from jaxdoa.estimators.scaling import from_covariance, from_snapshots
 from jaxdoa.estimators.shortcut import has_shortcut, take_shortcut
 from jaxdoa.estimators.table import SHIPPED, find_method
@@ -100,7 +106,7 @@ def _run(
 ) -> Estimate:
     method = find_method(name)
     count = checked_count(num_sources, name, method, array)
-    static, traced = split_options(options, name, method, array)
+    static, traced = split_options(calibrating(name, ranges, options), name, method, array)
     grid = method.grid if grid is None else grid
     require_distant(name, method, ranges)
     search = checked_search(array, grid, elevation, sector, slowness, ranges)

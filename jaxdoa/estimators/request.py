@@ -101,6 +101,12 @@ def require_distant(name: str, method: Method, ranges: Any) -> None:
         raise InputError(f"{name} takes every source to be distant. For ranges, try music or sbl.")
 
 
+def calibrating(name: str, ranges: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options. Gains can take up a range as well as a direction, so `auto` then holds them."""
+    holds = name == "auto" and ranges is not None and "trusted" not in options
+    return {"calibrate": False} | options if holds else options
+
+
 def _checked_ranges(ranges: Any, grid: Any, slowness: Any, array: SensorArray) -> Any:
     if ranges is None:
         return None

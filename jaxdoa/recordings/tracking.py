@@ -131,7 +131,8 @@ class Tracker:
             calibration = calibration.select([calibration.channels[int(n)] for n in live])
         self.array = array = sensors.select(live.tolist()).at_frequency(float(np.mean(band)), speed)
         self.warnings += about_the_layout(array, np.take(numbers, live))
-        if not calibration and method in CALIBRATING_METHODS:
+        holds = method == "auto" and options.get("ranges") is not None
+        if not (calibration or holds) and method in CALIBRATING_METHODS:
             equal = Calibration.of_equal_sensors(array.positions, band, numbers)
             learner = Learner(array, initial_calibration or equal)
         self._framer = Framer(

@@ -117,6 +117,7 @@ def errors_over_bound(name, method, trials):
         ("coupling", "auto"),
         ("cardioids", "sbl"),
         ("table", "ml"),
+        ("table", "auto"),
         ("near", "sbl"),
         ("near", "music"),
     ],

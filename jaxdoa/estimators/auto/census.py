@@ -8,7 +8,7 @@ from jax import Array
 from jaxtyping import Bool, Float
 
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.core.matrices import diagonal, rescale, squared
+from jaxdoa.core.matrices import add_diagonal, diagonal, invert, rescale, squared
 from jaxdoa.core.peaks import place_of_max, ranks
 from jaxdoa.estimators.auto.model import Model, picked
 from jaxdoa.estimators.auto.residual import Residual
@@ -27,6 +27,8 @@ _DROWNED = 0.15
 _CROWDED, _FADING = 1.5, 3.0
 # Beamwidths between two coherent sources that have run together.
 _COLLAPSED = 0.05
+# Of the mean level. With less, a source between grid points would be cancelled.
+_CAPON_LOADING = 0.03
 _COHERENCE_EVIDENCE = 9.0
 # Wrong gains can make independent sources look this alike.
 _SURE_COHERENCE = 0.2
@@ -50,7 +52,21 @@ class Survey(NamedTuple):
     """The power that one more source would get."""
 
 
-def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array) -> Survey:
+def capon_weights(covariance: Array, manifold: Manifold) -> Array | float:
+    """Where a new source should start, if beams alone could mislead.
+
+    Any response may have sidelobes so high that two sources' add up to more than either source.
+    Capon's spectrum has no such peak. An ideal array's are low enough, and it is spared the cost.
+    """
+    if manifold.is_ideal:
+        return 1.0
+    loaded = add_diagonal(covariance, _CAPON_LOADING * diagonal(covariance).mean())
+    return 1 / manifold.scan(invert(loaded)[0])
+
+
+def survey(
+    residual: Residual, model: Model, manifold: Manifold, is_broad: Array, weights: Array | float
+) -> Survey:
     """Scan the residual for a source of its own, and for an echo of those that are known."""
     q, seen = residual.q, residual.seen.conj()
     total = manifold.beam_powers(seen)
@@ -65,9 +81,11 @@ def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array
     rounding = total * (rounding * squared(q.response).sum(axis=0)).sum()
     strongest = jnp.where(model.num_sources > 0, model.scene.log_powers.max(), jnp.inf)
 
-    def best(power: Array, expected: Array, scale: Array) -> Candidate:
+    def best(
+        power: Array, expected: Array, scale: Array, weights: Array | float = 1.0
+    ) -> Candidate:
         gain = jnp.where(is_open, (power - expected - rounding) / scale, -1)
-        merit = gain * left / (left + _COMFORTABLE * total)
+        merit = weights * gain * left / (left + _COMFORTABLE * total)
         chosen = jnp.arange(len(merit)) == place_of_max(merit)
         excess, room = picked(jnp.stack([jnp.abs(power - expected), left]), chosen)[:, 0]
         log_power = jnp.minimum(jnp.log(excess / room**2 + 1e-10), strongest)
@@ -78,7 +96,7 @@ def survey(residual: Residual, model: Model, manifold: Manifold, is_broad: Array
     scale = jnp.sqrt(jnp.maximum(noise, _QUIETEST * white) ** 2 + leak)
     excess = jnp.maximum(free - noise, 0.5 * white * residual.length**-0.5)
     spectrum = excess / (left + _COMFORTABLE * total) ** 2
-    return Survey(best(free, noise, scale), best(following, fair, fair), spectrum)
+    return Survey(best(free, noise, scale, weights), best(following, fair, fair), spectrum)
 
 
 def is_drowned(candidate: Candidate, residual: Residual, model: Model) -> Array:

@@ -41,7 +41,8 @@ def examine(setting: Setting, state: Round) -> Findings:
     residual = split_residual(
         state.covariances, model, manifold, length, setting.shapes, state.field_kind
     )
-    survey = census.survey(residual, model, manifold, has_broad_field)
+    weights = census.capon_weights(state.covariances.total, manifold)
+    survey = census.survey(residual, model, manifold, has_broad_field, weights)
     errors, needs = regress_gains(residual), census.needs(residual)
 
     free_length = length - model.num_sources * residual.discount

@@ -23,7 +23,7 @@ from jaxdoa.estimators.checks import checked_snapshots
 from jaxdoa.estimators.contract import Method
 from jaxdoa.estimators.options import split_options
 from jaxdoa.estimators.report import report
-from jaxdoa.estimators.request import checked_count, checked_dtype, checked_search
+from jaxdoa.estimators.request import calibrating, checked_count, checked_dtype, checked_search
 from jaxdoa.estimators.scaling import from_snapshots
 from jaxdoa.estimators.wideband import inputs, scans, solvers
 from jaxdoa.estimators.wideband.contract import Band, BandFit, bin_manifolds
@@ -99,7 +99,7 @@ def estimate_wideband(
         require_covered(array.coverage, hertz.min(), hertz.max())
     top = inputs.at_frequency(array, hertz.max(), speed)
     count = checked_count(num_sources, method, chosen, top)
-    static, traced = split_options(options, method, chosen, top)
+    static, traced = split_options(calibrating(method, ranges, options), method, chosen, top)
     grid = chosen.grid if grid is None else grid
     search = checked_search(top, grid, elevation, sector, slowness, ranges)
     tests = chosen.counts or options.get("false_alarm") is not None
