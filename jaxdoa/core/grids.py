@@ -143,11 +143,12 @@ def _lay_out(array: SensorArray, search: Search) -> _Layout:
         return _circle(array, search)
     assert isinstance(search.grid, int)
     step = min(_COARSENING / (search.grid * array.aperture), _WIDEST_STEP)
+    if not search.slowness and (len(array.sensed_axes) != 2 or array.is_table):
+        return _sphere(array, step)
     centred = array.coordinates - array.coordinates.mean(axis=0)
     frame = np.linalg.svd(centred * [1, 1, not search.slowness], full_matrices=False)[2]
     frame[2] *= np.sign(next(x for x in frame[2, [2, 0, 1]] if abs(x) > 1e-3))
-    is_flat = len(array.sensed_axes) == 2 and not array.is_table
-    return _plane(array, frame, step) if is_flat or search.slowness else _sphere(array, step)
+    return _plane(array, frame, step)
 
 
 def _line(array: SensorArray, search: Search, repeats: bool = True) -> _Layout:

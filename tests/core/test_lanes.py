@@ -1,5 +1,7 @@
 """`vmap_last` must give what `jax.vmap` gives, whatever the function does."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from jax import lax
 
+from jaxdoa import METHODS, SensorArray, estimate
+from jaxdoa.core import lanes
 from jaxdoa.core.lanes import alone, stored, vmap_last
 from jaxdoa.core.loop import when
+from jaxdoa.simulation import simulate
 
 # As many lanes as rows, so that an axis taken for another still has a shape that fits.
 SIZE = LANES = 5
@@ -156,3 +161,33 @@ def test_nan_stays_in_its_lane():
     last, _ = vmap_last(halve_until_small)(m, v)
     assert np.isnan(last).tolist() == [False, False, True, False, False]
     assert np.nanmax(last) <= 0.1
+
+
+@pytest.mark.parametrize("reason", ["asked for", "an unknown JAX"])
+def test_plain_vmap_takes_over(reason, monkeypatch):
+    def function(x):
+        return x * (1 + lanes.is_in_lanes())
+
+    assert lanes.vmap_last(lambda x: function(x))(np.ones((2, 3))).max() == 2
+    if reason == "asked for":
+        monkeypatch.setenv("JAXDOA_LANES", "0")
+    else:
+        monkeypatch.setattr(jax, "__version_info__", (0, 99))
+    np.testing.assert_array_equal(lanes.vmap_last(function)(np.eye(2, 3)), np.eye(2, 3))
+
+
+@pytest.mark.parametrize("method", ["selfcal", "robust"])
+def test_a_solver_gives_the_same_answers_both_ways(method, monkeypatch):
+    array = SensorArray.uniform_line(5)
+    data = simulate(
+        jax.random.key(0), array, [70], num_snapshots=21, powers=10, trials=16
+    ).snapshots
+
+    def angles():
+        # Another object, since JAX would otherwise reuse the program.
+        monkeypatch.setitem(METHODS, method, replace(METHODS[method], max_sources=lambda _: 1))
+        return estimate(data, array, method, 1).angles
+
+    in_lanes = angles()
+    monkeypatch.setenv("JAXDOA_LANES", "0")
+    np.testing.assert_allclose(angles(), in_lanes, atol=1e-2)
