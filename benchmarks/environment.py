@@ -7,7 +7,7 @@ import jax
 from benchmarks.stopwatch import ONE_THREAD
 from benchmarks.tasks import ROOT
 from jaxdoa import InputError
-from jaxdoa.core.devices import count_cores
+from jaxdoa.core.execution.devices import count_cores
 
 
 def open_device(device: str) -> str:

@@ -2,8 +2,8 @@
 
 from jaxdoa.bounds import Bound, crb
 from jaxdoa.core.angles import compass_bearing, from_broadside
-from jaxdoa.core.devices import on_device
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.execution.devices import on_device
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Doubt, Estimate, Fault, History, Status
 from jaxdoa.core.version import __version__ as __version__

@@ -15,8 +15,8 @@ from jaxdoa.bounds.pointwise import bound_at
 from jaxdoa.bounds.precision import in_float64
 from jaxdoa.bounds.result import Bound
 from jaxdoa.bounds.unknowns import MODELS, POINT_RANKS, Parts, Point, Unknowns
-from jaxdoa.core.batching import map_trials
 from jaxdoa.core.errors import InputError, unknown_name
+from jaxdoa.core.execution.batching import map_trials
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.models.noise import NoiseLaw
 
@@ -110,7 +110,7 @@ def crb(
 
     def compute() -> Bound:
         ramps = directions.ramps(array, uncertain) if fix_ramp and uncertain else None
-        return _sweep(directions.Sensors.of(array), ramps, points, law, unknowns, sweep)
+        return _sweep(directions.TracedArray.of(array), ramps, points, law, unknowns, sweep)
 
     bound = in_float64(compute)
     return bound._replace(causes=bound.causes.astype(np.int32))
@@ -127,7 +127,7 @@ def _leading_shapes(points: Point) -> dict[str, tuple[int, ...]]:
 
 @partial(jax.jit, static_argnums=(4, 5))
 def _sweep(
-    sensors: directions.Sensors,
+    sensors: directions.TracedArray,
     ramps: Array | None,
     points: Point,
     law: NoiseLaw | None,

@@ -22,7 +22,7 @@ _UNSEEN_SHARE_OF_APERTURE = 1e-12
 _FLAT_SHARE_OF_APERTURE = 2e-3
 
 
-class Sensors(NamedTuple):
+class TracedArray(NamedTuple):
     """An array as traced values, in wavelengths from its centre."""
 
     offsets: Float[Array, "n *d"]
@@ -32,7 +32,7 @@ class Sensors(NamedTuple):
     wavelength: Float[Array, ""]
 
     @classmethod
-    def of(cls, array: SensorArray) -> "Sensors":
+    def of(cls, array: SensorArray) -> "TracedArray":
         centre, response = array.places.mean(axis=0, keepdims=True), array.response
         from_origin = centre * (response is None or not response.includes_phases)
         return cls(array.places - centre, from_origin, response, array.wavelength)
@@ -56,7 +56,7 @@ class Directions(NamedTuple):
         return self.vectors + (self.tangents * steps.reshape(shape)).sum(axis=0)
 
 
-def from_angles(sensors: Sensors, angles: Array, elevations: Any, ways: int) -> Directions:
+def from_angles(sensors: TracedArray, angles: Array, elevations: Any, ways: int) -> Directions:
     places = sensors.offsets
     if places.ndim == 1:
         on_axis = (angles == 0) | (angles == 180)

@@ -14,7 +14,7 @@ from jaxdoa.core.matrices import add_diagonal, diagonal, rescale
 
 
 def bound_at(
-    sensors: directions.Sensors,
+    sensors: directions.TracedArray,
     fixed: Array | None,
     point: Point,
     weights: Array,

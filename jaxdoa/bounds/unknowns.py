@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Complex, Float
 
 from jaxdoa.bounds import directions
-from jaxdoa.bounds.directions import Sensors
+from jaxdoa.bounds.directions import TracedArray
 from jaxdoa.bounds.fisher import fisher_matrix
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, phasor, rescale, unpack
 from jaxdoa.core.responses import steering
@@ -102,15 +102,15 @@ class Unknowns:
         """A vector that is zero but for the phases."""
         return self.join(Parts(0.0, 0.0, 0.0, 0.0, values))
 
-    def true_directions(self, sensors: Sensors, point: Point) -> directions.Directions:
+    def true_directions(self, sensors: TracedArray, point: Point) -> directions.Directions:
         return directions.from_angles(sensors, point.angles, point.elevations, self.ways)
 
 
-def inverse_ranges(sensors: Sensors, point: Point) -> Array | None:
+def inverse_ranges(sensors: TracedArray, point: Point) -> Array | None:
     return None if point.ranges is None else sensors.wavelength / point.ranges
 
 
-def snapshot_fisher(sensors: Sensors, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
+def snapshot_fisher(sensors: TracedArray, point: Point, unknowns: Unknowns) -> Float[Array, "p p"]:
     """The information that one snapshot in Gaussian noise holds on the unknowns."""
     count, truth = unknowns.num_sources, unknowns.true_directions(sensors, point)
     size, nearness = unknowns.num_sensors, inverse_ranges(sensors, point)

@@ -20,9 +20,9 @@ from jaxdoa.cli.papers import papers
 from jaxdoa.cli.study import bound, study
 from jaxdoa.cli.track import track
 from jaxdoa.cli.trial import simulate_trial
-from jaxdoa.core.devices import THREADS_PER_CPU_DEVICE, count_cores
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.traces import heal_damaged_programs, keep_traces
+from jaxdoa.core.execution.devices import THREADS_PER_CPU_DEVICE, count_cores
+from jaxdoa.core.execution.traces import heal_damaged_programs, keep_traces
 from jaxdoa.estimators.table import METHODS, SHIPPED
 
 # Tracing a solver makes millions of objects, and Python's default is to stop after every 700.

@@ -7,7 +7,7 @@ import numpy as np
 import typer
 from typer import Option
 
-from jaxdoa.cli import courses, inputs
+from jaxdoa.cli import frame_options, inputs
 from jaxdoa.cli.groups import with_groups
 from jaxdoa.cli.printing import print_json, print_saved, print_table, print_warnings
 from jaxdoa.core.errors import InputError
@@ -55,14 +55,14 @@ def calibrate(
         Option("--delays-only", help="Take every phase for a delay, even if the data cannot tell."),
     ] = False,
     method: Annotated[str, Option(metavar="NAME", help="auto, selfcal or robust.")] = "auto",
-    frame: courses.Frame = None,
+    frame: frame_options.Frame = None,
     elevation: inputs.Elevation = None,
     keep_dc: inputs.KeepDc = False,
     as_json: inputs.AsJson = False,
     overwrite: inputs.Overwrite = False,
     *,
-    vessel: courses.Vessel,
-    reading: inputs.Reading,
+    vessel: frame_options.Vessel,
+    reading: inputs.InputOptions,
     start_time: inputs.StartTime = None,
 ) -> None:
     """Measure the sensors' responses, for the --calibration of locate and track.

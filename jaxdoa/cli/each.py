@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from jaxdoa.cli import courses, inputs, places
+from jaxdoa.cli import frame_options, inputs, worker_options
 from jaxdoa.cli.groups import with_groups
-from jaxdoa.cli.located import document_of
+from jaxdoa.cli.locate_report import document_of
 from jaxdoa.cli.printing import print_warnings, to_json
-from jaxdoa.cli.tracked import write_record
-from jaxdoa.core.devices import on_device
+from jaxdoa.cli.track_report import write_record
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.workers import default_workers
+from jaxdoa.core.execution.devices import on_device
+from jaxdoa.core.execution.workers import default_workers
 from jaxdoa.recordings import Recording, locate, read_gps
 from jaxdoa.recordings.calibration import load_calibration
 from jaxdoa.recordings.locating import require_method
@@ -35,8 +35,8 @@ def each(
     false_alarm: inputs.FalseAlarm = None,
     trusted: inputs.Trusted = None,
     keep_dc: inputs.KeepDc = False,
-    frame: courses.Frame = None,
-    max_gap: courses.MaxGap = None,
+    frame: frame_options.Frame = None,
+    max_gap: frame_options.MaxGap = None,
     calibration: inputs.Calibration = None,
     elevation: inputs.Elevation = None,
     sector: inputs.Sector = None,
@@ -45,11 +45,11 @@ def each(
     fit_speed: inputs.FitSpeed = False,
     overwrite: inputs.Overwrite = False,
     *,
-    vessel: courses.Vessel,
-    reading: inputs.Reading,
-    workers: places.Workers = None,
-    device: places.Device = None,
-    scheduler: places.Scheduler = None,
+    vessel: frame_options.Vessel,
+    reading: inputs.InputOptions,
+    workers: worker_options.Workers = None,
+    device: worker_options.Device = None,
+    scheduler: worker_options.Scheduler = None,
 ) -> None:
     """Locate or track the sources in many recordings, on every core or on a cluster.
 
@@ -141,7 +141,7 @@ def _track(
     duration: float | None = None,
     calibration: Path | None = None,
     responses: Path | None = None,
-    vessel: courses.Placed | None = None,
+    vessel: frame_options.PlacedVessel | None = None,
     **options: Any,
 ) -> list[str]:
     recording = whole.excerpt(start, duration)

@@ -67,7 +67,7 @@ StartTime = Annotated[
 ]
 
 
-class Reading(NamedTuple):
+class InputOptions(NamedTuple):
     """Which part of a recording to use, and what its files do not say."""
 
     start: Annotated[float, Option(metavar="S", help="Seconds to skip.")] = 0.0

@@ -42,7 +42,7 @@ def inspect(
     as_json: inputs.AsJson = False,
     overwrite: inputs.Overwrite = False,
     *,
-    reading: inputs.Reading,
+    reading: inputs.InputOptions,
     start_time: inputs.StartTime = None,
 ) -> None:
     """Say what a recording holds, and which channels are faulty.

@@ -8,7 +8,7 @@ from typer import Option
 from jaxdoa import recordings
 from jaxdoa.cli import inputs
 from jaxdoa.cli.groups import with_groups
-from jaxdoa.cli.located import document_of, print_tables
+from jaxdoa.cli.locate_report import document_of, print_tables
 from jaxdoa.cli.printing import print_json, print_saved, print_warnings
 from jaxdoa.recordings.calibration import load_calibration
 from jaxdoa.recordings.locating import require_method
@@ -37,7 +37,7 @@ def locate(
     as_json: inputs.AsJson = False,
     overwrite: inputs.Overwrite = False,
     *,
-    reading: inputs.Reading,
+    reading: inputs.InputOptions,
     start_time: inputs.StartTime = None,
 ) -> None:
     """Find the sources in a recording, and what is wrong with the sensors.

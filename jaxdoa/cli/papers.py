@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from jaxdoa.cli import places
+from jaxdoa.cli import worker_options
 from jaxdoa.cli.inputs import Overwrite
-from jaxdoa.core.devices import on_device
+from jaxdoa.core.execution.devices import on_device
 
 
 def papers(
@@ -25,8 +25,8 @@ def papers(
         int | None, Option(metavar="N", help="In place of the papers' 200 and 500.")
     ] = None,
     overwrite: Overwrite = False,
-    workers: places.Workers = None,
-    device: places.Device = None,
+    workers: worker_options.Workers = None,
+    device: worker_options.Device = None,
 ) -> None:
     """Draw the simulated figures of both papers, with our solvers and the bounds added.
 

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from jaxdoa import recordings, simulation
-from jaxdoa.cli import places
+from jaxdoa.cli import worker_options
 from jaxdoa.cli.inputs import Overwrite
 from jaxdoa.cli.printing import print_saved, print_table
 from jaxdoa.core.errors import InputError
@@ -64,8 +64,8 @@ def study(
     picture: Annotated[Literal["png", "pdf", "svg"], Option(help="Its format.")] = "png",
     chunk_size: Annotated[int | None, Option(metavar="N", help="Trials at a time.")] = None,
     overwrite: Overwrite = False,
-    device: places.Device = None,
-    scheduler: places.Scheduler = None,
+    device: worker_options.Device = None,
+    scheduler: worker_options.Scheduler = None,
 ) -> None:
     """Score methods on simulated trials, against their bound.
 

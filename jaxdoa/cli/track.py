@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.progress import Progress
 from typer import Option
 
-from jaxdoa.cli import courses, inputs
+from jaxdoa.cli import frame_options, inputs
 from jaxdoa.cli.groups import with_groups
 from jaxdoa.cli.printing import print_json, print_saved, print_warnings
-from jaxdoa.cli.tracked import print_tables, write_record
+from jaxdoa.cli.track_report import print_tables, write_record
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.outputs import claimed
 from jaxdoa.recordings.calibration import load_calibration
@@ -35,7 +35,7 @@ def track(
             help="The record, with a .csv and a .png beside it. By default NAME-track.nc, here.",
         ),
     ] = None,
-    frame: courses.Frame = None,
+    frame: frame_options.Frame = None,
     num_sources: Annotated[
         int | None, Option(metavar="N", help="The most in one frame. By default up to 8.")
     ] = None,
@@ -44,7 +44,7 @@ def track(
     ] = 0.01,
     method: Annotated[str, Option(metavar="NAME", help="auto, selfcal, cbf...")] = "auto",
     calibration: inputs.Calibration = None,
-    max_gap: courses.MaxGap = None,
+    max_gap: frame_options.MaxGap = None,
     elevation: inputs.Elevation = None,
     ranges: inputs.Ranges = None,
     responses: inputs.Responses = None,
@@ -53,22 +53,24 @@ def track(
     as_json: inputs.AsJson = False,
     overwrite: inputs.Overwrite = False,
     *,
-    vessel: courses.Vessel,
-    reading: inputs.Reading,
+    vessel: frame_options.Vessel,
+    reading: inputs.InputOptions,
     start_time: inputs.StartTime = None,
 ) -> None:
     """Follow sources through a recording, and write their bearings against time.
 
-    Needs --array, --speed and --band. Stopping it keeps the rows that are finished.
+    Needs --array or --responses, --speed and --band. Stopping it keeps the finished rows.
     """
-    array, speed, band = inputs.required(array, speed, band)
+    geometry, speed, band = inputs.required(
+        array if vessel.gps else array or responses, speed, band
+    )
     output = output or Path(f"{files[0].stem}-track.nc")
     if output.suffix.lower() != ".nc":
         raise InputError(f"The record is a netCDF file: end its name in .nc, not as {output}.")
     saved = [output, output.with_suffix(".csv"), output.with_suffix(".png")]
     with claimed(saved, overwrite, [*files, array, vessel.gps, calibration, responses]) as places:
         recording, positions = reading.open(files, array, start_time)
-        course = vessel.placed(array).course(recording, positions, speed)
+        course = vessel.placed(geometry).course(recording, positions, speed)
         document = write_record(
             recording,
             inputs.with_responses(recording, positions, responses),

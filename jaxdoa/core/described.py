@@ -17,6 +17,8 @@ _PROBE_STEP = 1e-3
 _PROBED_DIRECTIONS = 200
 # A response is taken to hold for frequencies within this ratio of its own.
 _SAME_FREQUENCY = 1.01
+# Responses that correlate by more differ by 37 dB less than their power.
+_SAME_RESPONSE = 0.9999
 
 
 class Elements(NamedTuple):
@@ -38,6 +40,10 @@ class _OfDirection:
     """Equal for the same function, so that JAX compiles for it once."""
 
     function: Callable[..., Any]
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.function
 
     def __call__(self, vectors: Any, _: Any) -> Any:
         return self.function(vectors)
@@ -99,6 +105,16 @@ def aperture_of_pattern(function: Partial, frequency: float) -> float:
     here, *beside = np.split(values / (np.linalg.norm(values, axis=0) + 1e-30), 3, axis=1)
     moves = [np.linalg.norm(x - here * (here.conj() * x).sum(axis=0), axis=0) for x in beside]
     return float(np.sqrt(12) * np.median(np.maximum(*moves)) / (2 * np.pi * _PROBE_STEP))
+
+
+def differs_across(function: Partial, frequency: float, normal: np.ndarray) -> bool:
+    """Whether some direction and its mirror image in a plane have unlike responses."""
+    vectors, here = probed(function, frequency, None)
+    mirrored = vectors - 2 * np.outer(normal, normal @ vectors)
+    with jax.ensure_compile_time_eval():
+        there = np.asarray(_evaluate(function, mirrored, frequency))
+    sizes = np.linalg.norm(here, axis=0) * np.linalg.norm(there, axis=0)
+    return bool((np.abs((here.conj() * there).sum(axis=0)) < _SAME_RESPONSE * sizes).any())
 
 
 def checked_coupling(coupling: Any, size: int) -> Any:

@@ -330,15 +330,28 @@ class SensorArray:
     @property
     def is_level(self) -> bool:
         """Whether the sensors span a horizontal plane, which cannot tell above from below."""
-        axes = self.principal_axes
+        axes = self.spanned_axes
         return len(axes) == 2 and bool(np.abs(axes[:, 2]).max() < 2 * _OFF_LINE_SHARE_OF_APERTURE)
 
     @cached_property
+    def spanned_axes(self) -> Float[np.ndarray, "dimensions 3"]:
+        """As `principal_axes`, but all three if the response tells a plane's sides apart."""
+        return np.eye(3) if self._is_one_sided(self.principal_axes) else self.principal_axes
+
+    def _is_one_sided(self, axes: np.ndarray) -> bool:
+        if self.elements is None or len(axes) != 2:
+            return False
+        if self.is_table:
+            return self.coverage.elevations[0] < 0
+        return described.differs_across(self.elements.function, self.frequency, np.cross(*axes))
+
+    @cached_property
     def sensed_axes(self) -> Float[np.ndarray, "dimensions 3"]:
-        """As `principal_axes`, without one along which the array is too thin to sense a phase."""
+        """As `spanned_axes`, without one along which the array is too thin to sense a phase."""
         axes = self.axis[None] if self.is_line else self.principal_axes
         is_flat = np.ptp(self.coordinates @ axes[-1]) < _FLAT * min(1, self.aperture)
-        return axes[:2] if is_flat else axes
+        axes = axes[:2] if is_flat else axes
+        return np.eye(3) if self._is_one_sided(axes) else axes
 
     @property
     def convention(self) -> str:

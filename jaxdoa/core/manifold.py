@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Complex, Float, Inexact, Int
 
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.matrices import adjoint, apart, pack, squared, times_parts, unpack
 from jaxdoa.core.responses import Response, plane_wave_phases, steering
 

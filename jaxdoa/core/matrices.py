@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Complex, Float, Inexact
 
-from jaxdoa.core.lanes import at, is_in_lanes, stored
+from jaxdoa.core.execution.lanes import at, is_in_lanes, stored
 
 # Up to this many bytes in a row, elimination over a batch beats a LAPACK call for each matrix.
 _ELIMINATION_ROW_BYTES, _ELIMINATION_ROW_BYTES_IN_LANES = 160, 320

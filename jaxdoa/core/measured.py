@@ -46,7 +46,7 @@ class Coverage(NamedTuple):
     """The frequencies at which the directions are too far apart."""
 
 
-class Table(NamedTuple):
+class ResponseTable(NamedTuple):
     """What is left, on a regular grid with a margin for the cubics."""
 
     rest: Complex[Array, "frequencies elevations azimuths n"]
@@ -100,7 +100,7 @@ def smooth_table(
     else:
         regular = _over_a_sphere(vectors, rest, around, up)
     starts, steps = np.array([around[1], up[1]]), np.array([around[1] - around[0], up[1] - up[0]])
-    table = Table(regular, frequencies, leads, starts, steps)  # type: ignore[arg-type]
+    table = ResponseTable(regular, frequencies, leads, starts, steps)  # type: ignore[arg-type]
     band = float(frequencies[0]), float(frequencies[-1])
     return Partial(interpolate, table), leads, Coverage(span, heights, band, tuple(rough.tolist()))
 
@@ -125,7 +125,7 @@ def fit_leads(
     return leads - leads.mean(axis=0)
 
 
-def interpolate(table: Table, vectors: Float[Array, "3 z"], frequency: Array) -> Array:
+def interpolate(table: ResponseTable, vectors: Float[Array, "3 z"], frequency: Array) -> Array:
     """Catmull-Rom cubics in azimuth and elevation, and a straight line in frequency."""
     table, frequency = jax.tree.map(jnp.asarray, (table, frequency))
     bins, rows, columns, _ = table.rest.shape

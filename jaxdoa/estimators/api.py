@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdoa.core.batching import Window, map_blocks, map_trials
-from jaxdoa.core.compiling import is_transforming, tuned_jits
-from jaxdoa.core.devices import stays_in_place
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.execution.batching import Window, map_blocks, map_trials
+from jaxdoa.core.execution.compiling import is_transforming, tuned_jits
+from jaxdoa.core.execution.devices import stays_in_place
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import prepare_search
 from jaxdoa.core.manifold import Manifold
@@ -90,7 +90,7 @@ class _Program(NamedTuple):
 
 def _run(
     data: Any,
-    length: int | None,
+    num_snapshots: int | None,
     array: SensorArray,
     name: str,
     num_sources: int | None,
@@ -128,7 +128,7 @@ def _run(
         if name in SHIPPED and has_shortcut(rows, method, options):
             found = take_shortcut(rows, method, dtype, solve)
         else:
-            found = solve(rows, length)
+            found = solve(rows, num_snapshots)
         found = _with_batch(found, data.shape[:-2]) if is_nested else found
         return with_grid(found, *grid_points)
 
@@ -174,12 +174,14 @@ def _estimate(
         return _with_batch(map_trials(prepare, solve, trials, elements), batch)
 
 
-def _size_in_lanes(method: Method, count: int | None, length: int, manifold: Manifold) -> int:
+def _size_in_lanes(
+    method: Method, count: int | None, num_snapshots: int, manifold: Manifold
+) -> int:
     """The elements of the largest matrix, or of one that would weigh on lanes as much."""
     sensors = manifold.num_sensors
     width = 3 * max(count or 0, sensors // 32) if method.is_thin else sensors
     # A method that counts reads the snapshots in a few rounds only, and not in every step.
-    columns = length // 2 if method.needs_snapshots else method.counts * length // 12
+    columns = num_snapshots // 2 if method.needs_snapshots else method.counts * num_snapshots // 12
     return max(sensors * max(width, columns), manifold.num_points // 3)
 
 

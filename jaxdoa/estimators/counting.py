@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Int
 
-from jaxdoa.core.batching import map_blocks, map_trials
 from jaxdoa.core.errors import InputError, unknown_name
+from jaxdoa.core.execution.batching import map_blocks, map_trials
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.estimators.api import estimate
 from jaxdoa.estimators.checks import checked_snapshots
@@ -39,13 +39,13 @@ def count_sources(
     if options:
         raise InputError(f"{criterion} takes no options, and {', '.join(options)} was given.")
     snapshots = checked_snapshots(snapshots, array)
-    *batch, size, length = snapshots.shape
-    if length < size:
+    *batch, size, num_snapshots = snapshots.shape
+    if num_snapshots < size:
         raise InputError(
-            f"{criterion} needs as many snapshots as sensors, {size}, and there are {length}. "
-            "Use auto."
+            f"{criterion} needs as many snapshots as sensors, {size}, and there are "
+            f"{num_snapshots}. Use auto."
         )
-    count, trials = partial(_count_each, criterion), snapshots.reshape(-1, size, length)
+    count, trials = partial(_count_each, criterion), snapshots.reshape(-1, size, num_snapshots)
     return (count(trials) if isinstance(trials, Array) else map_blocks(count, trials)).reshape(
         batch
     )
@@ -60,12 +60,12 @@ def _count_each(criterion: str, trials: Any) -> Int[Array, " trials"]:
 
 def _count(criterion: str, snapshots: Complex[Array, "n l"]) -> Int[Array, ""]:
     """The count that leaves the most nearly equal eigenvalues, for the parameters that it costs."""
-    size, length = snapshots.shape
+    size, num_snapshots = snapshots.shape
     covariance = from_snapshots(snapshots, needs_snapshots=False).covariance
     rising = jnp.maximum(jnp.linalg.eigvalsh(covariance), rounding_level(covariance))
     # Relative to the middle one, the sums below keep their digits over many snapshots.
     rising, left = rising / rising[size // 2], jnp.arange(1, size + 1)
     spread = left * jnp.log(jnp.cumsum(rising) / left) - jnp.cumsum(jnp.log(rising))
-    price = 1 if criterion == "aic" else jnp.log(length) / 2
-    costs = length * spread + price * (size**2 - left**2)
+    price = 1 if criterion == "aic" else jnp.log(num_snapshots) / 2
+    costs = num_snapshots * spread + price * (size**2 - left**2)
     return jnp.where(jnp.isfinite(costs).all(), size - 1 - costs.argmin(), 0)

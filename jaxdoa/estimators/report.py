@@ -12,7 +12,7 @@ from jaxdoa.core.peaks import ranks
 from jaxdoa.core.responses import plane_wave_phases
 from jaxdoa.core.result import Estimate, Fault, History, Status
 from jaxdoa.estimators.contract import Fit, Trial
-from jaxdoa.estimators.doubts import with_doubts
+from jaxdoa.estimators.detection.doubts import with_doubts
 
 _DEAD_POWER_RATIO = 0.06
 _SILENT_POWER_RATIO = 1e-4

@@ -7,8 +7,8 @@ import numpy as np
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.estimators.contract import Fit, Trial
-from jaxdoa.estimators.gaussian import fit_gaussian
-from jaxdoa.estimators.newton import Plan
+from jaxdoa.estimators.inference.gaussian import fit_gaussian
+from jaxdoa.estimators.inference.newton import Plan
 
 
 def sbl(

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxdoa.core.batching import Window, map_blocks, map_trials
-from jaxdoa.core.compiling import is_transforming, tuned_jits
+from jaxdoa.core.execution.batching import Window, map_blocks, map_trials
+from jaxdoa.core.execution.compiling import is_transforming, tuned_jits
 from jaxdoa.core.result import Estimate
 from jaxdoa.estimators.contract import Method
-from jaxdoa.estimators.plainness import is_long, is_plain
+from jaxdoa.estimators.detection.gaussianity import is_iid_gaussian, is_long
 from jaxdoa.estimators.scaling import roughly_scaled
 
 # With fewer snapshots for each sensor, passing covariances on costs more than it saves.
@@ -29,11 +29,18 @@ _MOST_COPIED_BYTES = 2**26
 
 def has_shortcut(data: Any, method: Method, options: Mapping[str, Any]) -> bool:
     """JAX's own arrays have none, since reading a result would stall the work on them."""
-    (*batch, sensors, length), is_on_host = data.shape, isinstance(data, np.ndarray)
+    (*batch, sensors, num_snapshots), is_on_host = data.shape, isinstance(data, np.ndarray)
     needs_snapshots = method.needs_snapshots or options.get("waveforms") or options.get("weights")
-    if needs_snapshots or not is_long(sensors, length) or not is_on_host or is_transforming():
+    if (
+        needs_snapshots
+        or not is_long(sensors, num_snapshots)
+        or not is_on_host
+        or is_transforming()
+    ):
         return False
-    return method.tests_plainness or (bool(batch) and length >= _SNAPSHOTS_A_SENSOR * sensors)
+    return method.tests_plainness or (
+        bool(batch) and num_snapshots >= _SNAPSHOTS_A_SENSOR * sensors
+    )
 
 
 def take_shortcut(
@@ -43,7 +50,7 @@ def take_shortcut(
     solve: Callable[[Any, int | None], Estimate],
 ) -> Estimate:
     """`solve(snapshots, None)` for one trial or a row of them, by `solve(covariances, length)`."""
-    length, is_batch = snapshots.shape[-1], snapshots.ndim > 2
+    num_snapshots, is_batch = snapshots.shape[-1], snapshots.ndim > 2
     program = dtype, method.tests_plainness
     if method.tests_plainness:
         # The first trial is likely to be like the rest.
@@ -51,10 +58,10 @@ def take_shortcut(
         if not is_enough:
             return solve(snapshots, None)
         if not is_batch:
-            return solve(covariance, length)
+            return solve(covariance, num_snapshots)
     summarise = partial(_summarise_many, program)
     covariances, is_enough = jax.device_get(map_blocks(summarise, snapshots, never_pads=True))
-    found, others = solve(covariances, length), np.flatnonzero(~is_enough)
+    found, others = solve(covariances, num_snapshots), np.flatnonzero(~is_enough)
     if not len(others):
         return found
     found, most = jax.tree.map(np.array, found), max(1, _MOST_COPIED_BYTES // snapshots[0].nbytes)
@@ -73,7 +80,7 @@ def _summarise(program: tuple[np.dtype, bool], snapshots: Array | Window) -> tup
         trial = roughly_scaled(raw.astype(dtype))
         size = trial.unit * jnp.sqrt(trial.levels.mean())
         is_enough = jnp.maximum(size, 1 / size) < _LARGEST_SIZE
-        is_enough &= is_plain(trial) if tests_plainness else True
+        is_enough &= is_iid_gaussian(trial) if tests_plainness else True
         # Silence and NaN get the same status either way.
         is_enough |= ~(size > 0)
         return trial.covariance * jnp.where(is_enough, trial.unit**2, jnp.nan), is_enough

@@ -36,7 +36,8 @@ def plot_array(array: SensorArray, angle: float = 90, elevation: float | None = 
     points = np.deg2rad(span) * array.aperture * _POINTS_PER_BEAMWIDTH
     around = np.linspace(0, span, int(np.clip(points, _FEWEST_POINTS, _MOST_POINTS)))
 
-    figure, (layout, cut, *sky) = new_figure(1, 2 if array.is_line else 3)
+    has_sky = not array.is_line and np.ptp(array.coverage.elevations) > 0
+    figure, (layout, cut, *sky) = new_figure(1, 3 if has_sky else 2)
     _draw_sensors(layout, array)
     cut.plot(around, _beam_db(array, angle, up, around, np.array([up]))[0], color=BLUE, lw=1.2)
     cut.set(xlim=(0, span), xticks=np.linspace(0, span, 7), ylim=(_LOWEST_DB, 1), ylabel="dB")
@@ -84,8 +85,12 @@ def _beam_db(
     array: SensorArray, angle: float, elevation: float, around: np.ndarray, up: np.ndarray
 ) -> np.ndarray:
     """A row for each elevation of `up`, and a column for each angle of `around`."""
-    weights = np.asarray(array.steering(angle, elevation))[:, 0].conj() / len(array)
+    weights = np.asarray(array.steering(angle, elevation))[:, 0].conj()
+    weights /= np.vdot(weights, weights).real or 1
     directions = np.reshape(np.meshgrid(around, up), (2, -1))
     blocks = np.array_split(directions, -(-directions.size * len(array) // _BLOCK_ELEMENTS), axis=1)
     beam = np.concatenate([weights @ np.asarray(array.steering(*block)) for block in blocks])
-    return 20 * np.log10(np.maximum(np.abs(beam), 1e-3)).reshape(len(up), -1)
+    (first, last), (low, high) = array.coverage.azimuths or (0, 360), array.coverage.elevations
+    is_known = ((around - first) % 360 <= last - first) & ((low <= up) & (up <= high))[:, None]
+    levels = 20 * np.log10(np.maximum(np.abs(beam), 1e-3)).reshape(len(up), -1)
+    return np.where(is_known, levels, np.nan)

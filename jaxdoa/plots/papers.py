@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxdoa.core.errors import unknown_name
+from jaxdoa.core.execution.workers import default_workers, map_in_workers, require_workers
 from jaxdoa.core.outputs import claimed
-from jaxdoa.core.workers import default_workers, map_in_workers, require_workers
 from jaxdoa.plots.examples import plot_convergence, plot_densities, plot_recovery, plot_spectra
 from jaxdoa.plots.reports import files_to_write, report_study
 from jaxdoa.plots.study import plot_study

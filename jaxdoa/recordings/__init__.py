@@ -7,7 +7,7 @@ from jaxdoa.recordings.following import Summary
 from jaxdoa.recordings.geometry import Geometry, read_geometry
 from jaxdoa.recordings.gps import course_of, read_gps
 from jaxdoa.recordings.health import Health, inspect
-from jaxdoa.recordings.located import Located
+from jaxdoa.recordings.locate_result import Located
 from jaxdoa.recordings.locating import locate
 from jaxdoa.recordings.matching import open_array
 from jaxdoa.recordings.narrowband import Narrowband, narrowband

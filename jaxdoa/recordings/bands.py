@@ -11,8 +11,8 @@ from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import Search
 from jaxdoa.core.result import Estimate, Fault
 from jaxdoa.estimators.api import estimate
+from jaxdoa.estimators.detection.thresholds import FALSE_ALARM
 from jaxdoa.estimators.table import METHODS
-from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.estimators.wideband import estimate_wideband
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.directions import steering_of

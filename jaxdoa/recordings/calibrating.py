@@ -21,12 +21,12 @@ from jaxdoa.recordings import known_source, ramps
 from jaxdoa.recordings.cables import with_cables
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.directions import vectors_of, vectors_toward
-from jaxdoa.recordings.finding import CALIBRATING_METHODS
 from jaxdoa.recordings.following import Summary
+from jaxdoa.recordings.frame_sources import CALIBRATING_METHODS
 from jaxdoa.recordings.gps import Course
 from jaxdoa.recordings.known_source import Responses, Steered
-from jaxdoa.recordings.learning import without_the_dead
 from jaxdoa.recordings.recording import Recording, checked_positive
+from jaxdoa.recordings.running_calibration import without_the_dead
 from jaxdoa.recordings.searching import search_options, solved
 from jaxdoa.recordings.tracking import Tracker, tracker_for
 

@@ -32,7 +32,7 @@ def vectors_toward(
     """The part of each unit vector that the array can sense: along its line, or in its plane."""
     around, up = np.deg2rad(np.broadcast_arrays(azimuths, elevations), dtype=float)
     units = np.moveaxis(unit_vectors(around, up, np), 0, -1)
-    return units @ array.principal_axes.T @ array.principal_axes
+    return units @ array.spanned_axes.T @ array.spanned_axes
 
 
 def steering_of(array: SensorArray, found: Any, ratios: Any) -> Complex[np.ndarray, "bins n z"]:

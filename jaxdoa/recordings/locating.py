@@ -9,9 +9,9 @@ import numpy as np
 from jaxdoa.core.errors import unknown_name
 from jaxdoa.core.result import Doubt, Estimate, Fault
 from jaxdoa.estimators.diagnosis import Diagnosis
+from jaxdoa.estimators.diagnosis.ambiguities import ambiguities_of
 from jaxdoa.estimators.diagnosis.api import is_plane_wave, summed_up
 from jaxdoa.estimators.diagnosis.causes import LEAST_SCALE_ERROR, likely_cause
-from jaxdoa.estimators.diagnosis.twins import twins_of
 from jaxdoa.estimators.request import checked_sector
 from jaxdoa.estimators.table import METHODS
 from jaxdoa.estimators.wideband import METHODS as WIDEBAND_METHODS
@@ -20,8 +20,8 @@ from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.clipping import ClippingWatch
 from jaxdoa.recordings.directions import cosines
 from jaxdoa.recordings.drift import NOTABLE_CHANGE, Drift, no_longer_fits
-from jaxdoa.recordings.finding import CALIBRATING_METHODS
-from jaxdoa.recordings.located import Located
+from jaxdoa.recordings.frame_sources import CALIBRATING_METHODS
+from jaxdoa.recordings.locate_result import Located
 from jaxdoa.recordings.offsets import offset_of, with_offset
 from jaxdoa.recordings.recording import Recording, checked_positive
 from jaxdoa.recordings.searching import (
@@ -195,7 +195,7 @@ def _diagnose(
     if not is_plane_wave(solution.found, array):
         return summed_up(solution.found, None, [])
     sector = checked_sector(options.get("sector"), array)
-    twins = [twins_of(placed, k, array, ratios / x, sector) for k, x in enumerate(stretch)]
+    twins = [ambiguities_of(placed, k, array, ratios / x, sector) for k, x in enumerate(stretch)]
     cause = likely_cause(solution.snapshots, ratios, array, solution.found, channels)
     if cause and cause.scale:
         # A source at another frequency than the band's looks like one at another speed.

@@ -24,7 +24,7 @@ _MEANINGS = {
     "gain": r"gain|magnitude|amplitude",
     "gain_db": r"(gain|magnitude|amplitude) db",
     "phase": r"phase( deg| degrees)?",
-    "note": r"notes?|comments?",
+    "note": r"(note|comment|remark)s?",
 }
 _KEYS = ("angles", "responses", "elevations", "frequencies")
 _LARGEST_SOFA_VALUES = 2**24

@@ -10,13 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from jaxdoa.core.devices import Device
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.execution.devices import Device
+from jaxdoa.core.execution.workers import open_workers, require_workers
 from jaxdoa.core.files import replacing
 from jaxdoa.core.fingerprints import fingerprint_of, is_from_a_library
 from jaxdoa.core.outputs import exists_already, locked, require_writable
 from jaxdoa.core.version import __version__
-from jaxdoa.core.workers import open_workers, require_workers
 from jaxdoa.recordings.formats import existing_file
 from jaxdoa.recordings.geometry import read_geometry
 from jaxdoa.recordings.matching import open_array

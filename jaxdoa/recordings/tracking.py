@@ -10,18 +10,18 @@ from jaxtyping import Float, Int
 from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import as_array
 from jaxdoa.core.result import Estimate, Status
+from jaxdoa.estimators.detection.thresholds import FALSE_ALARM
 from jaxdoa.estimators.options import checked_false_alarm
-from jaxdoa.estimators.thresholds import FALSE_ALARM
 from jaxdoa.recordings.calibration import Calibration
 from jaxdoa.recordings.directions import beamwidth, vectors_of
 from jaxdoa.recordings.drift import no_longer_fits
-from jaxdoa.recordings.finding import CALIBRATING_METHODS, Finder
+from jaxdoa.recordings.frame_sources import CALIBRATING_METHODS, Finder
 from jaxdoa.recordings.framing import Framer, Heard, frame_samples
 from jaxdoa.recordings.layout import about_the_layout
-from jaxdoa.recordings.learning import Learner
 from jaxdoa.recordings.linking import Linker
 from jaxdoa.recordings.offsets import with_offset
 from jaxdoa.recordings.recording import Recording, checked_positive
+from jaxdoa.recordings.running_calibration import Learner
 from jaxdoa.recordings.searching import (
     SLOWEST_SHARE,
     apparent_speeds,

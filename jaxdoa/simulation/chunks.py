@@ -13,16 +13,16 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxdoa.core import devices
-from jaxdoa.core.batching import LANES, accelerator_block_bytes, runs_in_lanes
 from jaxdoa.core.errors import InputError, is_integer
+from jaxdoa.core.execution import devices
+from jaxdoa.core.execution.batching import LANES, accelerator_block_bytes, runs_in_lanes
 from jaxdoa.estimators.api import estimate
 from jaxdoa.simulation.functions import Estimator, run_function
 from jaxdoa.simulation.scenario import MAX_TRIAL_SAMPLES, Scenario
-from jaxdoa.simulation.scores import Answer, Rules, answer_of, make_rules, score_chunk
+from jaxdoa.simulation.scores import Answer, ScoringRules, answer_of, make_rules, score_chunk
 from jaxdoa.simulation.settings import errors_about
 from jaxdoa.simulation.tally import Tally, tally
-from jaxdoa.simulation.trials import Plan, Trials, Truth, draw_chunk, make_plan
+from jaxdoa.simulation.trials import TrialPlan, Trials, Truth, draw_chunk, make_plan
 
 # Between chunks all cores but one wait, so a chunk is as long as memory comfortably allows.
 _CPU_CHUNK_SAMPLES = 2**22
@@ -63,8 +63,10 @@ class Sums(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=(0, 3, 4))
-def _draw_shares(mesh: Any, plan: Plan, start: Array, share: int, num_snapshots: int) -> Trials:
-    def draw(plan: Plan, start: Any) -> Trials:
+def _draw_shares(
+    mesh: Any, plan: TrialPlan, start: Array, share: int, num_snapshots: int
+) -> Trials:
+    def draw(plan: TrialPlan, start: Any) -> Trials:
         first = start + share * lax.axis_index(devices.TRIALS)
         return draw_chunk(plan, first, share, num_snapshots)
 
@@ -72,7 +74,9 @@ def _draw_shares(mesh: Any, plan: Plan, start: Array, share: int, num_snapshots:
 
 
 @partial(jax.jit, static_argnums=0)
-def _score_shares(mesh: Any, answers: Answer, truth: Truth, rules: Rules) -> dict[str, Array]:
+def _score_shares(
+    mesh: Any, answers: Answer, truth: Truth, rules: ScoringRules
+) -> dict[str, Array]:
     return devices.on_each_device(score_chunk, mesh, False, False, True)(answers, truth, rules)
 
 

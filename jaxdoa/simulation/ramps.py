@@ -43,7 +43,7 @@ def ramps_of(array: SensorArray, trusted: set[int]) -> Ramps:
 
     def shifts(extent: float) -> np.ndarray:
         # Up to 1 in a cosine. Whole powers of two, so that few geometries compile again.
-        span = min(1.0, _MOST_BEAMWIDTHS_OF_RAMP[len(axes)] / extent)
+        span = 1 / max(1.0, extent / _MOST_BEAMWIDTHS_OF_RAMP[len(axes)])
         reach = 2 ** int(np.ceil(np.log2(1 + _RAMPS_PER_BEAMWIDTH * span * extent)))
         return np.linspace(-span, span, 2 * reach + 1)
 

@@ -46,7 +46,7 @@ def answer_of(found: Estimate, scenario: Scenario) -> Answer:
     return answer._replace(gain_std=found.gain_std, phase_std=found.phase_std, ranges=found.ranges)
 
 
-class Rules(NamedTuple):
+class ScoringRules(NamedTuple):
     """What scoring needs to know of a scenario."""
 
     ramps: Ramps
@@ -55,20 +55,20 @@ class Rules(NamedTuple):
     """The sources', or None if they are distant."""
 
 
-def make_rules(scenario: Scenario) -> Rules:
+def make_rules(scenario: Scenario) -> ScoringRules:
     ramps = ramps_of(scenario.array.build(), set(scenario.errors.trusted))
     ranges = scenario.sources.ranges
-    return Rules(ramps, scenario.outlier_degrees, np.array(ranges) if ranges else None)
+    return ScoringRules(ramps, scenario.outlier_degrees, np.array(ranges) if ranges else None)
 
 
 @jax.jit
-def score_chunk(answers: Answer, truths: Truth, rules: Rules) -> dict[str, Array]:
+def score_chunk(answers: Answer, truths: Truth, rules: ScoringRules) -> dict[str, Array]:
     """Each trial's term of each score. A NaN term is left out of that score."""
     with jax.default_matmul_precision("highest"):
         return jax.vmap(_score, (0, 0, None))(answers, truths, rules)
 
 
-def _score(answer: Answer, truth: Truth, rules: Rules) -> dict[str, Any]:
+def _score(answer: Answer, truth: Truth, rules: ScoringRules) -> dict[str, Any]:
     count, reported = len(truth.angles), jnp.isfinite(answer.angles).sum()
     terms = {
         "count_rate": reported == count,
@@ -103,7 +103,9 @@ def _with_slots(answer: Answer, count: int) -> Answer:
     return answer._replace(**padded)
 
 
-def _angle_terms(answer: Answer, truth: Truth, moved: Truth, rules: Rules) -> dict[str, Array]:
+def _angle_terms(
+    answer: Answer, truth: Truth, moved: Truth, rules: ScoringRules
+) -> dict[str, Array]:
     reach, of_ranges = rules.outlier_degrees, {}
     count, on_sphere = len(truth.angles), answer.elevations is not None
 

@@ -15,12 +15,12 @@ import xarray as xr
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from jaxdoa.core.devices import Device, local_devices, on_device
 from jaxdoa.core.errors import InputError
+from jaxdoa.core.execution.devices import Device, local_devices, on_device
+from jaxdoa.core.execution.workers import Map, open_workers
 from jaxdoa.core.files import checked_target
 from jaxdoa.core.fingerprints import fingerprint_of
 from jaxdoa.core.version import __version__
-from jaxdoa.core.workers import Map, open_workers
 from jaxdoa.estimators.table import METHODS, SHIPPED
 from jaxdoa.simulation.bounds import study_bounds
 from jaxdoa.simulation.checkpoint import Checkpoint, open_checkpoint, other_study

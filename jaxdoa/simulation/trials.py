@@ -37,7 +37,7 @@ class Trials(NamedTuple):
     truth: Truth
 
 
-class Plan(NamedTuple):
+class TrialPlan(NamedTuple):
     """A scenario as numbers. All are traced, so only a change of shape or law compiles again."""
 
     seed: np.uint32
@@ -93,7 +93,7 @@ def _mean_noise(scenario: Scenario) -> float:
     return 1 / np.mean(1 / np.array(scenario.noise.variance))
 
 
-def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
+def make_plan(scenario: Scenario, noise_law: Any) -> TrialPlan:
     array, errors = scenario.array.build(), scenario.errors
     untrusted = ~np.isin(np.arange(len(array)), errors.trusted)
     field, duty, ranges = scenario.noise.field, scenario.sources.duty, scenario.sources.ranges
@@ -110,7 +110,7 @@ def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
         "duty": np.array(duty) if duty else None,
         "noise_field": field and shared * _mean_noise(scenario) * coherence(field, array),
     }
-    return Plan(
+    return TrialPlan(
         np.uint32(scenario.seed),
         Scene(**nominal, noise_law=noise_law),
         scenario.sources.jitter,
@@ -121,29 +121,29 @@ def make_plan(scenario: Scenario, noise_law: Any) -> Plan:
     )
 
 
-def draw_chunk(plan: Plan, start: int, count: int, num_snapshots: int) -> Trials:
+def draw_chunk(plan: TrialPlan, start: int, count: int, num_snapshots: int) -> Trials:
     """In 32 bits whatever the caller's setting, because 64 would draw other numbers."""
     with jax.enable_x64(False):
         return _draw_chunk(plan, start, count, num_snapshots)
 
 
-def draw_truths(plan: Plan, count: int) -> Truth:
+def draw_truths(plan: TrialPlan, count: int) -> Truth:
     """The truth behind the first `count` trials, without the cost of their samples."""
     with jax.enable_x64(False):
         return jax.device_get(_draw_truths(plan, count))
 
 
 @partial(jax.jit, static_argnums=1)
-def _draw_truths(plan: Plan, count: int) -> Truth:
+def _draw_truths(plan: TrialPlan, count: int) -> Truth:
     return jax.vmap(lambda index: _draw_truth(_keys(plan, index)[0], plan))(jnp.arange(count))
 
 
-def _keys(plan: Plan, index: Array) -> Array:
+def _keys(plan: TrialPlan, index: Array) -> Array:
     return jax.random.split(jax.random.fold_in(jax.random.key(plan.seed), index))
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _draw_chunk(plan: Plan, start: Array, count: int, num_snapshots: int) -> Trials:
+def _draw_chunk(plan: TrialPlan, start: Array, count: int, num_snapshots: int) -> Trials:
     def trial(index: Array) -> Trials:
         for_truth, for_samples = _keys(plan, index)
         truth = _draw_truth(for_truth, plan)
@@ -153,7 +153,7 @@ def _draw_chunk(plan: Plan, start: Array, count: int, num_snapshots: int) -> Tri
     return jax.vmap(trial)(start + jnp.arange(count))
 
 
-def _draw_truth(key: Array, plan: Plan) -> Truth:
+def _draw_truth(key: Array, plan: TrialPlan) -> Truth:
     nominal, sensors = plan.nominal, len(plan.nominal.gains)
     spread = jax.random.uniform(key, (2 * sensors + len(nominal.angles),), minval=-1, maxval=1)
     amplitudes, phases, shifts = jnp.split(spread, [sensors, 2 * sensors])

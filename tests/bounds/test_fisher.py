@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxdoa import SensorArray
-from jaxdoa.bounds.directions import Sensors
+from jaxdoa.bounds.directions import TracedArray
 from jaxdoa.bounds.fisher import efficiencies, invert_fisher
 from jaxdoa.bounds.unknowns import Point, Unknowns, snapshot_fisher
 from jaxdoa.core.matrices import rescale
@@ -92,7 +92,7 @@ def test_the_scores_outer_product_averages_to_the_fisher_matrix(model, levels, u
     on_mean, on_level = efficiencies(law)
     weights = np.repeat([on_mean, on_mean, on_level, on_mean, on_mean], unknowns.sizes) ** 0.5
     fisher = rescale(
-        np.asarray(fisher_of(Sensors.of(SensorArray(POSITIONS)), point, unknowns)), weights
+        np.asarray(fisher_of(TracedArray.of(SensorArray(POSITIONS)), point, unknowns)), weights
     )
     fisher = without_sources(fisher, unknowns)
     scale = np.diag(fisher) ** -0.5

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError, SensorArray, estimate
 from jaxdoa.cli import app
+from jaxdoa.plots.array import plot_array
 from jaxdoa.recordings import Recording, load_record, locate, read_geometry, read_responses
 from jaxdoa.simulation import Scenario, draw_trials, register_array, run_study
 from tests.estimators.test_any_response import (
@@ -88,12 +89,14 @@ def test_a_table_that_could_be_misread_is_refused():
         read_responses("table.csv")
 
 
-def test_locate_needs_only_a_table():
+def test_locate_and_track_need_only_a_table():
     write_table(["angle", "channel", "real", "imag"], lambda x: (x.real, x.imag))
     record(lambda hertz: rippled(np.array([47.0])))
     found = run("locate a.wav --responses table.csv --speed 343 --band 1950 2050 --json")
     assert [round(source["angle"]) for source in found["sources"]] == [47]
     assert found["sources"][0]["range"] is None and not found["warnings"]
+    run("track a.wav --responses table.csv --speed 343 --band 1990 2010 --method cbf --json")
+    np.testing.assert_allclose(load_record("a-track.nc").angles[:, 0], 47, atol=1)
     with pytest.raises(InputError, match="for one frequency"):
         run("locate a.wav --responses table.csv --speed 343 --band 500 3000")
 
@@ -109,6 +112,15 @@ def test_locate_and_track_give_a_range():
     run(f"track {shared} --frame 1 --method cbf --num-sources 1")
     np.testing.assert_allclose(load_record("a-track.nc").ranges, 0.8, atol=0.02)
     assert Path("a-track.csv").read_text().splitlines()[0].endswith("range_m")
+
+
+def test_a_beam_is_drawn_at_0_db_and_only_where_the_table_is():
+    angles = np.arange(0, 181, 5.0)
+    table = cardioids(toward(angles)) * waves(RING, 0.17, angles)
+    _, cut = plot_array(SensorArray.from_table(angles, table), 40).axes
+    around, levels = cut.lines[0].get_data()
+    assert levels[40] == pytest.approx(0, abs=0.01)
+    np.testing.assert_array_equal(np.isnan(levels), (around > 180) & (around < 360))
 
 
 def test_a_sofa_file_is_read_over_the_sphere():
@@ -135,13 +147,14 @@ def test_a_sofa_file_is_read_over_the_sphere():
 
 
 @pytest.mark.skipif(not KEMAR.exists(), reason="needs Debian's libmysofa1")
-def test_a_dummy_heads_two_ears_find_a_direction():
+@pytest.mark.parametrize("truth", [[55, 20], [300, -20]])
+def test_a_dummy_heads_two_ears_find_a_direction(truth):
     with h5py.File(KEMAR) as file:
-        row = np.abs(file["SourcePosition"][:, :2] - [55, 20]).sum(axis=1).argmin()
+        row = np.abs(file["SourcePosition"][:, :2] - truth).sum(axis=1).argmin()
         sound = fftconvolve(np.random.default_rng(0).normal(size=(1, 44_100)), file["Data.IR"][row])
     settings = {"speed": 343, "band": (500, 6000), "method": "cbf", "num_sources": 1}
     found = locate(Recording.from_samples(sound, 44_100), read_responses(KEMAR), **settings)
-    np.testing.assert_allclose([found.angles[0], found.elevations[0]], [55, 20], atol=1)
+    np.testing.assert_allclose([found.angles[0], found.elevations[0]], truth, atol=1)
 
 
 def test_a_real_loudspeaker_and_real_tags_are_placed():

@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError
 from jaxdoa.cli import app
-from jaxdoa.recordings import Recording, finding, following, locate
+from jaxdoa.recordings import Recording, following, frame_sources, locate
 from jaxdoa.recordings.bearing_record import RecordWriter, load_record
 from jaxdoa.recordings.calibrating import calibrate
 from jaxdoa.recordings.calibration import load_calibration
@@ -196,7 +196,7 @@ def test_bad_input_is_named_and_nothing_is_written(line, cause):
 
 
 def test_with_no_count_more_sources_than_the_first_slots_are_all_found(monkeypatch):
-    monkeypatch.setattr(finding, "_FIRST_SLOTS", SETTINGS["num_sources"])
+    monkeypatch.setattr(frame_sources, "_FIRST_SLOTS", SETTINGS["num_sources"])
     angles = [30, 50, 70, 90, 115, 140]
     frames = Tracker(POSITIONS, RATE, **SETTINGS | {"num_sources": None}).feed(waves(angles))
     for frame in frames:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxdoa
-from jaxdoa.core import devices
+from jaxdoa.core.execution import devices
 from jaxdoa.estimators import wideband
 from jaxdoa.simulation import Scenario, draw_trials
 from jaxdoa.simulation.chunks import Chunk, choose_size

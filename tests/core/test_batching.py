@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jaxdoa.core import batching, devices
-from jaxdoa.core.windows import window
+from jaxdoa.core.execution import batching, devices
+from jaxdoa.core.execution.windows import window
 
 
 @pytest.fixture

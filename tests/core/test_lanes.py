@@ -12,8 +12,8 @@ from hypothesis.extra.numpy import arrays
 from jax import lax
 
 from jaxdoa import METHODS, SensorArray, estimate
-from jaxdoa.core import lanes
-from jaxdoa.core.lanes import alone, stored, vmap_last
+from jaxdoa.core.execution import lanes
+from jaxdoa.core.execution.lanes import alone, stored, vmap_last
 from jaxdoa.core.loop import when
 from jaxdoa.simulation import simulate
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxdoa.core.lanes import vmap_last
+from jaxdoa.core.execution.lanes import vmap_last
 from jaxdoa.core.loop import fixed_point, iterate, when
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxdoa
-from jaxdoa.core import devices, traces
-from jaxdoa.core.compiling import tuned_jits
+from jaxdoa.core.execution import devices, traces
+from jaxdoa.core.execution.compiling import tuned_jits
 from jaxdoa.estimators import wideband
 
 
@@ -75,3 +75,21 @@ def test_an_estimate_comes_back_whole(folder):
     assert len(list(folder.iterdir())) == 1
     expected = jax.jit(lambda y: jaxdoa.estimate(y, array, "cbf", 1))(snapshots)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4), found, expected)
+
+
+def test_no_trace_is_kept_of_a_users_response(folder):
+    class Pattern:
+        def __call__(self, vectors):
+            return 1 + vectors[:1].repeat(3, axis=0)
+
+    def total(_, array):
+        return array.steering([30.0]).real.sum()
+
+    line = jaxdoa.SensorArray.uniform_line(3)
+    for pattern in (Pattern(), Pattern().__call__):
+        array = jaxdoa.SensorArray(line.positions, 1.0, elements=pattern).select([0, 2])
+        traces.traced_once(total, None, array)
+    assert not [*folder.glob("*")]
+    angles = np.arange(0, 181, 5)
+    traces.traced_once(total, None, jaxdoa.SensorArray.from_table(angles, line.steering(angles)))
+    assert [*folder.glob("*")]

@@ -153,6 +153,18 @@ def test_a_range_is_found_with_both_angles():
     assert found.ranges[0] == pytest.approx(2, rel=0.03)
 
 
+def test_patterns_tell_a_flat_arrays_sides_apart():
+    tilted = (OUTWARD + np.outer([1, -1] * 3, [0, 0, 1])) / 2**0.5
+    array = SensorArray(RING, WAVELENGTH, elements=lambda d: (1 + tilted @ d) / 2)
+    assert CASES["cardioids"][0].is_level and not array.is_level
+    for elevation in (30, -30):
+        response = (1 + tilted @ toward(60, elevation)) * waves(
+            RING, WAVELENGTH, 60, 1e7, elevation
+        )
+        found = estimate(heard(response), array, "cbf", 1, elevation=True)
+        np.testing.assert_allclose([found.angles[0], found.elevations[0]], [60, elevation], atol=1)
+
+
 @pytest.mark.parametrize("angle", [60, 200])
 def test_the_rear_cardioid_is_not_called_dead(angle):
     array, response, _ = CASES["cardioids"]

@@ -8,7 +8,7 @@ from delayed_waves import WAVELENGTH, draw, heard, snapshots, white
 from scipy.special import j0
 
 from jaxdoa import Fault, InputError, SensorArray, Status, estimate
-from jaxdoa.estimators.isotropic import _bessel_j0
+from jaxdoa.estimators.detection.isotropic import _bessel_j0
 from tests.recordings.waves import real_data
 
 LINE, TRIALS, LENGTH = np.arange(10.0), 256, 100

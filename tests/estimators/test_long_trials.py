@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxdoa
 from jaxdoa.estimators import shortcut
-from jaxdoa.estimators.plainness import is_plain
+from jaxdoa.estimators.detection.gaussianity import is_iid_gaussian
 from jaxdoa.estimators.scaling import roughly_scaled
 
 SENSORS, LENGTH, ANGLES = 6, 600, np.array([70, 110])
@@ -17,7 +17,7 @@ ARRAY = jaxdoa.SensorArray.uniform_line(SENSORS)
 STEERING = np.exp(1j * np.pi * np.outer(np.arange(SENSORS), np.cos(np.deg2rad(ANGLES))))
 seeded = settings(derandomize=True, deadline=None, max_examples=15)
 seeds, levels = st.integers(0, 2**32 - 1), st.sampled_from([0.1, 3, 30])
-passes = jax.jit(lambda snapshots: is_plain(roughly_scaled(snapshots)))
+passes = jax.jit(lambda snapshots: is_iid_gaussian(roughly_scaled(snapshots)))
 
 
 def normal(rng, *shape):

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from jaxdoa import SensorArray
 from jaxdoa.core.grids import Search, prepare_search
-from jaxdoa.estimators import scoring
-from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
-from jaxdoa.estimators.scene import Scene
+from jaxdoa.estimators.inference import scoring
+from jaxdoa.estimators.inference.gaussian import GaussianData, GaussianNoise
+from jaxdoa.estimators.inference.parameters import Parameters
 from jaxdoa.models import gaussian
 
 OFFSETS = np.array([0.4, -1.3, 0.0, 1.5, -0.6])
@@ -22,7 +22,7 @@ SIZE = len(OFFSETS)
 @partial(jax.jit, static_argnums=0)
 def ours_and_autodiff(count, manifold, parameters, noise, scatter):
     def unpack(flat):
-        return Scene(*jnp.split(flat, [count, 2 * count, 2 * count + SIZE]))
+        return Parameters(*jnp.split(flat, [count, 2 * count, 2 * count + SIZE]))
 
     def covariance(flat):
         cosines, log_powers, log_amplitudes, phases = unpack(flat)
@@ -33,17 +33,17 @@ def ours_and_autodiff(count, manifold, parameters, noise, scatter):
     def likelihood(flat, scatter):
         return gaussian.log_likelihood(covariance(flat), scatter)
 
-    scene = unpack(parameters)
+    params = unpack(parameters)
     data = GaussianData(scatter, 0 * noise, manifold, 10, "partial")
-    reading = data.read(scene, GaussianNoise(noise), jnp.ones(SIZE))
+    stats = data.e_step(params, GaussianNoise(noise), jnp.ones(SIZE))
     information = partial(
-        scoring.information, reading.posterior, manifold.phase_slopes(scene.directions)
+        scoring.information, stats.posterior, manifold.phase_slopes(params.directions)
     )
     value, slope = jax.value_and_grad(likelihood)(parameters, scatter)
     fisher = -jax.hessian(likelihood)(parameters, covariance(parameters))
     return {
-        "value": (reading.log_likelihood - SIZE * np.log(np.pi), value),
-        "gradient": (jnp.concatenate(reading.slope), slope),
+        "value": (stats.log_likelihood - SIZE * np.log(np.pi), value),
+        "gradient": (jnp.concatenate(stats.score), slope),
         "information": (information(True), fisher),
         "without gains": (information(False), fisher[: 2 * count, : 2 * count]),
     }

@@ -249,7 +249,7 @@ def test_loading_is_a_share_of_the_mean_power():
     ("method", "positions", "options", "message"),
     [
         ("music", IRREGULAR, {"forward_backward": True}, "forward_backward needs .* symmetric"),
-        ("mvdr", IRREGULAR, {"smoothing": 2}, "smoothing needs evenly spaced"),
+        ("mvdr", IRREGULAR, {"smoothing": 2}, "smoothing needs .* evenly spaced"),
         ("esprit", SHUFFLED, {"smoothing": 8}, "at most 7, not 8"),
         ("esprit", IRREGULAR, {}, "esprit needs evenly spaced"),
         ("root-music", IRREGULAR, {}, "root-music needs evenly spaced"),

@@ -41,6 +41,13 @@ def test_any_pair_in_any_unit(method, first, second, decades):
     assert found.bin_powers.sum(axis=1) == pytest.approx(found.powers, rel=1e-4)
 
 
+def test_music_between_grid_points_is_near_its_bound():
+    hertz, angles = np.linspace(15, 90, 16), np.linspace(60, 70, 100)
+    trials = [draw([x, 110], (100, 25), seed=k, hertz=hertz) for k, x in enumerate(angles)]
+    found = find(np.array(trials), "music", hertz)
+    assert np.sqrt(np.mean(((found.angles[:, 0] - angles) / found.std[:, 0]) ** 2)) < 1.4
+
+
 def test_a_gain_a_phase_a_long_delay_and_two_faults_are_each_recovered():
     gains, delays = np.ones(12, complex), np.zeros(12)
     gains[[2, 4, 9]], delays[7] = [2 * np.exp(1j * np.pi / 6), -1, 0], 0.02

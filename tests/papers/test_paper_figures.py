@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError, estimate
 from jaxdoa.cli.papers import papers
-from jaxdoa.core.workers import map_in_workers
+from jaxdoa.core.execution.workers import map_in_workers
 from jaxdoa.plots.examples import plot_convergence, plot_recovery, plot_spectra
 from jaxdoa.plots.papers import FIGURES, plan_jobs
 from jaxdoa.simulation import draw_trials, load_scenario, load_study, shipped_scenarios

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxdoa import InputError
-from jaxdoa.cli.courses import Vessel
+from jaxdoa.cli.frame_options import Vessel
 from jaxdoa.recordings import open_array
 from tests.recordings.waves import real_data
 

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from jaxdoa import InputError
 from jaxdoa.cli import app
-from jaxdoa.core import cluster
+from jaxdoa.core.execution import cluster
 from jaxdoa.recordings.sets import run_each
 from jaxdoa.simulation import jobs, load_study, run_study
 from tests.simulation import small_study
@@ -69,7 +69,7 @@ def on_one_device():
 def test_two_devices_give_the_scores_of_one(on_one_device, tmp_path):
     code = f"""
 import runpy, jax, numpy as np, jaxdoa
-from jaxdoa.core.devices import stays_in_place
+from jaxdoa.core.execution.devices import stays_in_place
 from jaxdoa.simulation import chunks, run_study
 given = runpy.run_path({small_study.__file__!r})
 study = given["BASE"].replace({LONGER!r})

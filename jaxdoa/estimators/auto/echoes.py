@@ -16,8 +16,8 @@ from jaxdoa.core.matrices import diagonal, squared
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.auto.residual import Residual
 from jaxdoa.estimators.auto.sensors import GainErrors
-from jaxdoa.estimators.auto.significance import Standard
-from jaxdoa.estimators.noise import geometric_mean
+from jaxdoa.estimators.auto.significance import Detector
+from jaxdoa.estimators.inference.noise import geometric_mean
 
 # An echo is tried only where the residual has at least this many times its share.
 _PROMISING = 3.0
@@ -43,18 +43,18 @@ def judge_echoes(
     residual: Residual,
     errors: GainErrors,
     ratio: Array,
-    standard: Standard,
+    detector: Detector,
     may_calibrate: bool,
 ) -> tuple[Probation, Array]:
     """How the echoes added so far stand, and whether to try one with this `ratio` to its share."""
     count, size, tied = model.num_sources, len(model.levels), diagonal(residual.following).sum()
-    freedom, log_looks = size - _PARAMETERS * count, jnp.log(standard.looks.sum())
+    freedom, log_looks = size - _PARAMETERS * count, jnp.log(detector.looks.sum())
     # Errors of phase or of size alone look like pairs of echoes, but have half the freedom.
     in_size = (errors.errors.real**2 * errors.precisions).sum() / (errors.scores.sum() + 1e-20)
     evenness = 2 * jnp.sqrt(in_size * (1 - in_size).clip(0) + 1e-4)
     evenness = jnp.where(residual.can_be_split, evenness, 1)
     mismatch = jnp.log(tied * evenness * geometric_mean(model.levels) + 1e-30)
-    cost = standard.threshold + model.scene.directions.ndim * log_looks + _MARGIN
+    cost = detector.threshold + model.params.directions.ndim * log_looks + _MARGIN
     credit = probation.credit + freedom.clip(0) * (probation.mismatch - mismatch) - cost
     credit = jnp.where(probation.is_open, credit, 0).clip(max=0)
 
@@ -64,9 +64,9 @@ def judge_echoes(
 
     # Only wrong gains leave the same pattern for each of several independent sources.
     rank = tied**2 / (squared(residual.following).sum(axis=1).sum() + 1e-30)
-    by_sensor = errors.scores * residual.levels / residual.length
+    by_sensor = errors.scores * residual.levels / residual.num_snapshots
     is_gains = (rank > 1.2) & ((by_sensor * (1 - residual.q.leverage)).sum() > 0.7 * tied)
-    is_gains &= standard.surprise(ratio, 1, size - count) < standard.threshold
+    is_gains &= detector.significance(ratio, 1, size - count) < detector.threshold
     # Nor is an echo heard by one sensor alone.
     is_gains |= residual.can_be_split & (by_sensor.max() > (0.5 + 1.2 / (size - count)) * tied)
     is_large = (residual.discount > 0) | ~residual.can_be_split

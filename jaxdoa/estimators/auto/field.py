@@ -13,8 +13,8 @@ from jaxtyping import Complex, Float
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, rescale, solve, squared
-from jaxdoa.estimators.isotropic import coherences
-from jaxdoa.estimators.scoring import Posterior, moments
+from jaxdoa.estimators.detection.isotropic import coherences
+from jaxdoa.estimators.inference.scoring import Posterior, moments
 
 NONE, ISOTROPIC, BROAD = range(3)
 
@@ -43,7 +43,7 @@ def field_shapes(manifold: Manifold) -> Shapes:
 
 
 def is_isotropic(
-    excess: Complex[Array, "n n"], seen: Array, shapes: Shapes, rival: Array, length: Array
+    excess: Complex[Array, "n n"], seen: Array, shapes: Shapes, rival: Array, num_snapshots: Array
 ) -> Array:
     """Whether a field explains more of the whitened `excess` than chance or the `rival` source.
 
@@ -56,7 +56,9 @@ def is_isotropic(
             for shape in shapes.isotropic
         )
     )
-    return (energy > (rival - 1) ** 2) & (length * energy > 2 * _EVIDENCE) & (length > 1)
+    return (
+        (energy > (rival - 1) ** 2) & (num_snapshots * energy > 2 * _EVIDENCE) & (num_snapshots > 1)
+    )
 
 
 def is_broad(excess: Complex[Array, "n n"], shapes: Shapes) -> Array:

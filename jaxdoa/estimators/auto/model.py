@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, squared
 from jaxdoa.core.peaks import ranks
-from jaxdoa.estimators.noise import floor_of
-from jaxdoa.estimators.scene import VACANT, Scene, Spreads
-from jaxdoa.estimators.scoring import Posterior, posterior
+from jaxdoa.estimators.inference.noise import floor_of
+from jaxdoa.estimators.inference.parameters import VACANT, Parameters, Spreads
+from jaxdoa.estimators.inference.scoring import Posterior, posterior
 
 # Sources this much louder in the prior have free waveforms: their posterior is least squares.
 FREE_WAVEFORMS = 1e3
@@ -20,9 +20,9 @@ _HARMLESS_CONDITION = 20.0
 
 
 class Model(NamedTuple):
-    """A scene with spare slots, and which freedoms it has been given."""
+    """Parameters with spare slots for sources, and which of them are free."""
 
-    scene: Scene
+    params: Parameters
     levels: Float[Array, " n"]
     """The noise at each sensor. While the gains are held, it includes what their errors leave."""
     pooling: Float[Array, ""]
@@ -38,7 +38,7 @@ class Model(NamedTuple):
 
     @property
     def num_sources(self) -> Float[Array, ""]:
-        return self.scene.present.sum().astype(self.levels.dtype)
+        return self.params.present.sum().astype(self.levels.dtype)
 
     @property
     def whitening(self) -> Float[Array, " n"]:
@@ -47,23 +47,23 @@ class Model(NamedTuple):
     def posterior(self, manifold: Manifold, is_free: Array | bool) -> Posterior:
         """Of the sources, which are independent unless their waveforms are free."""
         boost = jnp.where(is_free, FREE_WAVEFORMS**0.5, 1).astype(self.levels.dtype)
-        return posterior(stored(boost * self.whitening[:, None] * self.scene.response(manifold)))
+        return posterior(stored(boost * self.whitening[:, None] * self.params.response(manifold)))
 
     def with_source(self, direction: Array, log_power: Array) -> "Model":
         """One more source, in the first vacant slot."""
-        scene = self.scene
-        slot = jnp.arange(len(scene.log_powers)) == self.num_sources
-        directions = jnp.where(slot, direction, scene.directions)
-        log_powers = jnp.where(slot, log_power, scene.log_powers)
-        return self._replace(scene=scene._replace(directions=directions, log_powers=log_powers))
+        params = self.params
+        slot = jnp.arange(len(params.log_powers)) == self.num_sources
+        directions = jnp.where(slot, direction, params.directions)
+        log_powers = jnp.where(slot, log_power, params.log_powers)
+        return self._replace(params=params._replace(directions=directions, log_powers=log_powers))
 
     def without_source(self, index: Array) -> "Model":
         """The last source takes the slot, so that those present still come first."""
-        scene, slots = self.scene, jnp.arange(len(self.scene.log_powers))
+        params, slots = self.params, jnp.arange(len(self.params.log_powers))
         last = slots == self.num_sources - 1
-        directions, log_powers = (jnp.where(slots == index, picked(x, last), x) for x in scene[:2])
+        directions, log_powers = (jnp.where(slots == index, picked(x, last), x) for x in params[:2])
         log_powers = jnp.where(last, VACANT, log_powers)
-        return self._replace(scene=scene._replace(directions=directions, log_powers=log_powers))
+        return self._replace(params=params._replace(directions=directions, log_powers=log_powers))
 
 
 class Covariances(NamedTuple):
@@ -95,9 +95,9 @@ def first_model(covariances: Covariances, manifold: Manifold, slots: int) -> Mod
     """No sources, and perfect sensors that hear only noise."""
     levels = diagonal(covariances.total)
     directions, zeros = jnp.repeat(manifold.grid[..., :1], slots, axis=-1), jnp.zeros_like(levels)
-    scene = Scene(directions, jnp.full(slots, VACANT, levels.dtype), zeros, zeros)
+    params = Parameters(directions, jnp.full(slots, VACANT, levels.dtype), zeros, zeros)
     one, no = jnp.ones((), levels.dtype), jnp.bool_(False)
-    return Model(scene, evened(levels), one, one, no, Spreads(one, one), no, no)
+    return Model(params, evened(levels), one, one, no, Spreads(one, one), no, no)
 
 
 def evened(levels: Array) -> Array:

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.loop import when
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert, rescale, squared
 from jaxdoa.estimators.auto.field import NONE, Shapes, fit_field
 from jaxdoa.estimators.auto.model import Covariances, Model, evened, loud_level
-from jaxdoa.estimators.noise import learn_pooling, pool_levels
-from jaxdoa.estimators.scoring import Moments, Posterior, moments
+from jaxdoa.estimators.inference.noise import learn_pooling, pool_levels
+from jaxdoa.estimators.inference.scoring import Moments, Posterior, moments
 
 # The part that follows the sources counts as noise up to this many times the noise's level.
 _ORDINARY = 2.0
@@ -42,7 +42,7 @@ class Residual(NamedTuple):
     pooling: Array
     field: Complex[Array, "n n"]
     """Not whitened."""
-    length: Array
+    num_snapshots: Array
     """How many independent snapshots the data are worth."""
     dimensions: Array
     can_be_split: Array
@@ -67,20 +67,22 @@ def split_residual(
     covariances: Covariances,
     model: Model,
     manifold: Manifold,
-    length: Array,
+    num_snapshots: Array,
     shapes: Shapes,
     field_kind: Array,
 ) -> Residual:
     """Also fits the noise's levels, and its field, if of any kind."""
     q, count, whitening = model.posterior(manifold, True), model.num_sources, model.whitening
-    seen = stored(model.scene.gains * whitening)
+    seen = stored(model.params.gains * whitening)
     data = moments(q, rescale(covariances.total, whitening))
-    ridge = 1e-5 * diagonal(data.x_x) + ~model.scene.present
+    ridge = 1e-5 * diagonal(data.x_x) + ~model.params.present
     following = data.r_x @ invert(add_diagonal(data.x_x, ridge))[0] @ adjoint(data.r_x)
-    can_be_split = length > count + 1.5
+    can_be_split = num_snapshots > count + 1.5
     following = jnp.where(can_be_split, following, data.r_r)
     tied = diagonal(following).sum()
-    untied = jnp.abs(data.residual_powers.sum() - tied) * count / jnp.maximum(length - count, 1)
+    untied = (
+        jnp.abs(data.residual_powers.sum() - tied) * count / jnp.maximum(num_snapshots - count, 1)
+    )
     discount = jnp.where(can_be_split, 1 - _ORDINARY * untied / (tied + 1e-20), 0).clip(0)
     free = data.r_r - discount * following
     powers, outside = diagonal(free), q.outside
@@ -98,7 +100,7 @@ def split_residual(
         return levels
 
     field, own = when(field_kind > NONE, with_field, (jnp.zeros_like(free), powers))
-    own, freedom = model.levels * level_of(own), length * diagonal(outside) ** 2
+    own, freedom = model.levels * level_of(own), num_snapshots * diagonal(outside) ** 2
     if len(own) <= 5:
         # In so few dimensions one noisy sensor could stand for a source, which is the likelier.
         own = jnp.where(len(own) - count == 2, jnp.minimum(own, loud_level(own)), own)
@@ -116,7 +118,7 @@ def split_residual(
         levels,
         pooling,
         field=rescale(field, 1 / whitening),
-        length=length,
+        num_snapshots=num_snapshots,
         dimensions=len(levels) - count,
         can_be_split=can_be_split,
     )

@@ -1,4 +1,4 @@
-"""The course of `auto`. Each round fits the model, examines what it leaves, and makes one change.
+"""The loop of `auto`. Each round fits the model, examines what it leaves, and makes one change.
 
 While searching, the gains are held and sources are fitted by least squares. Then the model is
 given what else the data ask for, and polished. The rounds end when one changes nothing.
@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdoa.core.loop import choose, when
-from jaxdoa.estimators.auto import census, field
-from jaxdoa.estimators.auto.climb import climb
+from jaxdoa.estimators.auto import field, order_selection
 from jaxdoa.estimators.auto.findings import Findings, examine
+from jaxdoa.estimators.auto.fitting import fisher_scoring
 from jaxdoa.estimators.auto.model import Model, first_model
 from jaxdoa.estimators.auto.sensors import release_gains
 from jaxdoa.estimators.auto.state import Round, Setting
@@ -37,10 +37,12 @@ def _fit(setting: Setting, state: Round) -> Round:
     covariances, manifold, searching = state.covariances, setting.manifold, state.is_searching
     rough = replace(setting.plan, calibrate=False, trusted=(), fits_powers=False)
     most = _SEARCH_STEPS * (searching & (state.model.num_sources > 0))
-    search = climb(covariances, state.model, manifold, rough, _SEARCH_TOLERANCE, most)
+    search = fisher_scoring(covariances, state.model, manifold, rough, _SEARCH_TOLERANCE, most)
     most = (setting.max_steps - state.steps).clip(1, _POLISH_STEPS) * ~searching
-    polish = climb(covariances, search.state.model, manifold, setting.plan, setting.tolerance, most)
-    (model, move), tails = polish.state, state.tails
+    polish = fisher_scoring(
+        covariances, search.state.model, manifold, setting.plan, setting.tolerance, most
+    )
+    (model, scoring), tails = polish.state, state.tails
 
     if (snapshots := setting.snapshots) is not None:
 
@@ -48,16 +50,18 @@ def _fit(setting: Setting, state: Round) -> Round:
             return fit_tails(tails, snapshots, model, manifold, is_complete=~searching)
 
         is_due = ~searching | (model.num_sources == 0) | tails.are_heavy | tails.is_persistent
-        tails = when(is_due & ~setting.is_plain, refit, tails)
+        tails = when(is_due & ~setting.is_iid_gaussian, refit, tails)
     steps, settled = state.steps + search.steps + polish.steps, polish.converged
-    return state._replace(model=model, tails=tails, steps=steps, move=move, has_settled=settled)
+    return state._replace(
+        model=model, tails=tails, steps=steps, scoring=scoring, has_settled=settled
+    )
 
 
 def _is_stale(last: Round, fitted: Round, field_kind: Array) -> Array:
     """Cleaned snapshots and a fitted field depend on the sources, and they on them."""
-    scene, before, after = fitted.model.scene, last.tails, fitted.tails
-    shifts = (scene.directions - last.model.scene.directions) ** 2 / fitted.move.variances
-    has_moved = jnp.where(scene.present, shifts, 0).max() > _SETTLED
+    params, before, after = fitted.model.params, last.tails, fitted.tails
+    shifts = (params.directions - last.model.params.directions) ** 2 / fitted.scoring.variances
+    has_moved = jnp.where(params.present, shifts, 0).max() > _SETTLED
     has_new_law = jnp.abs(jnp.log(after.law.dof / before.law.dof)) > _SETTLED
     has_new_law |= after.are_heavy & ~before.are_heavy
     return has_new_law | (has_moved & (before.are_heavy | (field_kind > field.NONE)))
@@ -67,21 +71,23 @@ def _revise(setting: Setting, state: Round, found: Findings) -> tuple[Round, Arr
     """Add a source, try an echo, remove a source, or else give the model more freedom."""
     model, searching, probation = state.model, state.is_searching, found.probation
     waits = found.field_kind > state.field_kind
-    may_add = ~(waits | model.scene.present.all() | model.is_smeared)
-    is_drowned = searching & census.is_drowned(found.survey.source, found.residual, model)
+    may_add = ~(waits | model.params.present.all() | model.is_smeared)
+    is_drowned = searching & order_selection.is_drowned(
+        found.residual_spectrum.source, found.residual, model
+    )
     adds = may_add & found.wants_more & ~is_drowned
     tries = may_add & found.wants_echo & searching & ~adds
-    has_spare = found.surprises.min() < setting.standard.least_to_stay
+    has_spare = found.significances.min() < setting.detector.least_to_stay
     removes = has_spare & ~(waits | adds | tries | probation.is_open)
     is_busy, restarts = waits | adds | tries | removes, waits & (found.field_kind == field.BROAD)
 
     freed = choose(probation.is_open, probation.fallback, _with_freedoms(setting, state, found))
     held = model._replace(levels=found.residual.search_levels(model))
     revised = choose(searching & is_busy, held, freed)
-    new = choose(adds, found.survey.source, found.survey.echo)
+    new = choose(adds, found.residual_spectrum.source, found.residual_spectrum.echo)
     revised = choose(adds | tries, revised.with_source(new.direction, new.log_power), revised)
-    revised = choose(removes, revised.without_source(jnp.argmin(found.surprises)), revised)
-    empty = first_model(state.covariances, setting.manifold, len(found.surprises))
+    revised = choose(removes, revised.without_source(jnp.argmin(found.significances)), revised)
+    empty = first_model(state.covariances, setting.manifold, len(found.significances))
     revised = choose(restarts, empty, revised)
 
     has_changed = searching | is_busy | _is_freer(freed, model)
@@ -92,25 +98,26 @@ def _revise(setting: Setting, state: Round, found: Findings) -> tuple[Round, Arr
         is_searching=(searching & is_busy) | restarts,
         probation=probation._replace(is_open=tries | (probation.is_open & adds), fallback=freed),
         bar=state.bar * (1 + 0.5 * removes),
-        verdict=found.verdict,
+        goodness=found.goodness,
         wants_more=found.wants_more,
-        spectrum=found.survey.spectrum,
+        spectrum=found.residual_spectrum.spectrum,
     ), has_changed
 
 
 def _with_freedoms(setting: Setting, state: Round, found: Findings) -> Model:
     """The model with its noise levels, and with free gains and coherent sources if data ask."""
     model, residual, plan = state.model, found.residual, setting.plan
-    has_errors = found.errors.are_significant(model.num_sources) & (plan.length > 1)
+    has_errors = found.errors.are_significant(model.num_sources) & (plan.num_snapshots > 1)
     releases = has_errors & ~model.calibrates & setting.may_calibrate
-    dispersion = jnp.where(state.is_searching, 1, found.verdict.dispersion)
+    dispersion = jnp.where(state.is_searching, 1, found.goodness.dispersion)
     bar = jnp.where(releases, jnp.inf, dispersion)
     stays_coherent = model.is_coherent & (model.num_sources > 1)
     model = model._replace(
         levels=model.levels * residual.levels,
         pooling=jnp.where(model.is_smeared, _ALIKE, residual.pooling),
         dispersion=dispersion,
-        is_coherent=stays_coherent | census.are_coherent(found.alike, residual.length, bar),
+        is_coherent=stays_coherent
+        | order_selection.are_coherent(found.alike, residual.num_snapshots, bar),
         is_smeared=model.is_smeared | found.is_smeared,
     )
     released = release_gains(model, found.errors, setting.manifold, plan.trusted)

@@ -7,12 +7,12 @@ from jax import Array
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal, rescale, squared
-from jaxdoa.estimators import ramp
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.auto.residual import Residual
-from jaxdoa.estimators.newton import Move
-from jaxdoa.estimators.scene import Spreads, phase_votes, prior_precisions, settle
-from jaxdoa.estimators.thresholds import deviations
+from jaxdoa.estimators.detection.thresholds import deviations
+from jaxdoa.estimators.inference import ramp
+from jaxdoa.estimators.inference.newton import ScoringState
+from jaxdoa.estimators.inference.parameters import Spreads, phase_votes, prior_precisions, settle
 
 # About one good array in 500 passes each of these, and then loses little but time.
 _DEVIATIONS = 2.9
@@ -49,7 +49,9 @@ def regress_gains(residual: Residual) -> GainErrors:
     heard = ((b @ rescale(x_x, signal)) * b.conj()).real.sum(axis=1) + 1e-20
     crossed = ((residual.data.r_x - residual.noise.r_x) * signal * b.conj()).sum(axis=1)
     left = jnp.maximum(1 - residual.q.leverage, 0.02)
-    return GainErrors(crossed / (heard * left), residual.length * heard * left / residual.levels)
+    return GainErrors(
+        crossed / (heard * left), residual.num_snapshots * heard * left / residual.levels
+    )
 
 
 def release_gains(
@@ -60,26 +62,26 @@ def release_gains(
     variance = jnp.maximum(found.scores.sum() - len(free), 1) / found.precisions.sum()
     shared = variance * found.precisions / (1 + variance * found.precisions)
     gains = 1 + found.errors * jnp.maximum(shared, 1 - _LONE_FAULT / (found.scores + 1e-6))
-    scene = model.scene._replace(
+    params = model.params._replace(
         log_amplitudes=jnp.log(squared(gains) + _FAINTEST_GAIN**2) / 2, phases=jnp.angle(gains)
     )
     spreads = Spreads(*[jnp.sqrt(variance).clip(*_SPREAD_RANGE)] * 2)
-    scene = settle(scene, manifold, trusted, spreads=spreads)
-    return model._replace(scene=scene, spreads=spreads, calibrates=jnp.bool_(True))
+    params = settle(params, manifold, trusted, spreads=spreads)
+    return model._replace(params=params, spreads=spreads, calibrates=jnp.bool_(True))
 
 
-def learn_spreads(move: Move, spreads: Spreads) -> Spreads:
+def learn_spreads(scoring: ScoringState, spreads: Spreads) -> Spreads:
     """MacKay's update: the errors' sum of squares, over how many of them the data determine."""
-    scene, size = move.scene, len(move.shares)
-    precisions = jnp.stack(prior_precisions(scene, 1.0, spreads))
-    determined = jnp.abs(move.on_gains) / (jnp.abs(move.on_gains) + precisions)
+    params, size = scoring.params, len(scoring.shares)
+    precisions = jnp.stack(prior_precisions(params, 1.0, spreads))
+    determined = jnp.abs(scoring.on_gains) / (jnp.abs(scoring.on_gains) + precisions)
     # The common gain, the common phase and the ramp are the prior's to choose.
     counts = (
         determined[0].sum() * (1 - 1 / size),
-        (determined[1] * phase_votes(scene)).sum()
-        * max(1 - (1 + scene.directions.ndim) / size, 0.2),
+        (determined[1] * phase_votes(params)).sum()
+        * max(1 - (1 + params.directions.ndim) / size, 0.2),
     )
-    squares = (precisions * jnp.stack([scene.log_amplitudes, scene.phases]) ** 2).sum(axis=1)
+    squares = (precisions * jnp.stack([params.log_amplitudes, params.phases]) ** 2).sum(axis=1)
     # One more error of the present size keeps a spread from collapsing in a single step.
     return Spreads(
         *(

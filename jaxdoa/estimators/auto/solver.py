@@ -20,11 +20,11 @@ from jaxdoa.estimators.auto.rounds import advance
 from jaxdoa.estimators.auto.significance import set_standard
 from jaxdoa.estimators.auto.state import Round, Setting, first_round
 from jaxdoa.estimators.contract import Fit, Trial
-from jaxdoa.estimators.newton import Plan
-from jaxdoa.estimators.plainness import is_long, is_plain
-from jaxdoa.estimators.scene import with_gains
-from jaxdoa.estimators.thresholds import FALSE_ALARM, UNEXPLAINED, default_slots
-from jaxdoa.estimators.uncertainty import with_calibration
+from jaxdoa.estimators.detection.gaussianity import is_iid_gaussian, is_long
+from jaxdoa.estimators.detection.thresholds import FALSE_ALARM, UNEXPLAINED, default_slots
+from jaxdoa.estimators.inference.newton import Plan
+from jaxdoa.estimators.inference.parameters import with_gains
+from jaxdoa.estimators.inference.uncertainty import with_calibration
 
 # With fewer, each sensor's own noise level is the model of impulses.
 _FEWEST_SNAPSHOTS_FOR_TAILS = 4
@@ -56,20 +56,20 @@ def auto(
         calibrate: False to take the sensors as right, as after a calibration.
         weights: Also return each sample's weight. The other options are those of `selfcal`.
     """
-    size, length, wanted = manifold.num_sensors, trial.num_snapshots, num_sources or 0
+    size, num_snapshots, wanted = manifold.num_sensors, trial.num_snapshots, num_sources or 0
     if max_sources >= size:
         raise InputError(f"max_sources must be below the {size} sensors, not {max_sources}.")
     if weights and not len(trial.snapshots):
         raise InputError("weights=True needs the snapshots themselves: call jaxdoa.estimate.")
     usual = max(default_slots(size, fewest=3), min(wanted + 1, size - 1))
     slots = max(max_sources or usual, wanted)
-    has_tails = len(trial.snapshots) > 0 and length >= _FEWEST_SNAPSHOTS_FOR_TAILS
-    snapshots, plan = apart(trial.snapshots), Plan(length, True, trusted)
+    has_tails = len(trial.snapshots) > 0 and num_snapshots >= _FEWEST_SNAPSHOTS_FOR_TAILS
+    snapshots, plan = apart(trial.snapshots), Plan(num_snapshots, True, trusted)
     raw = tails.gaussian_tails(snapshots, trial.covariance)
     fixed = lax.stop_gradient(raw)
     setting = Setting(
         fixed.cleaned if has_tails else None,
-        is_plain(trial) if has_tails and is_long(size, length) else jnp.bool_(False),
+        is_iid_gaussian(trial) if has_tails and is_long(size, num_snapshots) else jnp.bool_(False),
         manifold,
         plan,
         field_shapes(manifold),
@@ -84,58 +84,58 @@ def auto(
     last = last._replace(model=_with_likeliest_ramp(last.model, setting))
     last = with_derivative(last, raw, setting)
 
-    fit, scene = _as_fit(last, setting, num_sources), last.model.scene
+    fit, params = _as_fit(last, setting, num_sources), last.model.params
     if waveforms or weights:
         x = tails.source_means(last.tails, last.model, manifold)
     if waveforms:
-        fit = fit._replace(waveforms=jnp.exp(scene.log_powers / 2)[:, None] * together(x))
+        fit = fit._replace(waveforms=jnp.exp(params.log_powers / 2)[:, None] * together(x))
     if weights:
-        fit = fit._replace(weights=tails.weigh(last.tails, snapshots, scene.response(manifold), x))
+        fit = fit._replace(weights=tails.weigh(last.tails, snapshots, params.response(manifold), x))
     return _strongest(fit, num_sources)
 
 
 def _with_likeliest_ramp(model: Model, setting: Setting) -> Model:
     """Large phase errors can lead the search to a sidelobe, which leaves a steep ramp."""
-    scene, trusted = model.scene, setting.plan.trusted
-    levelled = with_gains(scene, scene.gains, setting.manifold, trusted, spreads=model.spreads)
-    return model._replace(scene=choose(model.calibrates, levelled, scene))
+    params, trusted = model.params, setting.plan.trusted
+    levelled = with_gains(params, params.gains, setting.manifold, trusted, spreads=model.spreads)
+    return model._replace(params=choose(model.calibrates, levelled, params))
 
 
 def _as_fit(last: Round, setting: Setting, num_sources: int | None) -> Fit:
-    model, verdict, manifold = last.model, last.verdict, setting.manifold
-    scene, powers = model.scene, jnp.exp(model.scene.log_powers)
-    valid = scene.present & (verdict.surprises > setting.standard.least_to_stay)
-    valid &= manifold.in_sector(scene.directions)
-    unmodelled = last.wants_more | (verdict.misfit > UNEXPLAINED)
+    model, goodness, manifold = last.model, last.goodness, setting.manifold
+    params, powers = model.params, jnp.exp(model.params.log_powers)
+    valid = params.present & (goodness.significances > setting.detector.least_to_stay)
+    valid &= manifold.in_sector(params.directions)
+    unmodelled = last.wants_more | (goodness.misfit > UNEXPLAINED)
     unmodelled |= valid.sum() > (num_sources or len(valid))
     # Sources far louder than all that was heard cancel each other, and may stand for wrong gains.
     heard = diagonal(last.tails.covariance).sum()
-    unmodelled |= model.calibrates & (powers.sum() * squared(scene.gains).sum() > 3 * heard)
+    unmodelled |= model.calibrates & (powers.sum() * squared(params.gains).sum() > 3 * heard)
     # Together, a broad field and wild gains can stand for sources that found no slot.
     is_wild = model.calibrates & (model.spreads.amplitude > _WILD_AMPLITUDES)
     unmodelled |= is_wild & (last.field_kind == BROAD)
     status = jnp.where(last.has_settled, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
     fit = Fit(
         # A vacant slot may lie at endfire, where an angle's derivative is infinite.
-        jnp.where(valid, scene.directions, lax.stop_gradient(scene.directions)),
-        last.move.variances * verdict.inflation * last.tails.inflation,
+        jnp.where(valid, params.directions, lax.stop_gradient(params.directions)),
+        last.scoring.variances * goodness.inflation * last.tails.inflation,
         powers,
         model.levels,
-        jnp.maximum(line_spectrum(scene.directions, powers, manifold), last.spectrum),
+        jnp.maximum(line_spectrum(params.directions, powers, manifold), last.spectrum),
         valid,
         steps=last.steps,
-        status=jnp.where(jnp.isfinite(verdict.misfit), status, int(Status.FAILED)),
+        status=jnp.where(jnp.isfinite(goodness.misfit), status, int(Status.FAILED)),
         dof=jnp.where(last.tails.are_heavy, last.tails.law.dof, jnp.inf),
         gain_spread=model.spreads.amplitude * model.calibrates,
         phase_spread=model.spreads.phase * model.calibrates,
         rejected=last.tails.rejected,
         diffuse=(jnp.sqrt(squared(last.field).max(axis=1)).mean() / model.levels.mean()).clip(0, 1),
-        misfit=verdict.misfit,
+        misfit=goodness.misfit,
         expects_all=num_sources is not None,
     )
     spreads = jax.tree.map(lambda x: jnp.where(model.calibrates, x, 1e-6), model.spreads)
-    move = last.move._replace(scene=scene)
-    return with_calibration(fit, move, manifold, setting.plan.trusted, spreads)
+    scoring = last.scoring._replace(params=params)
+    return with_calibration(fit, scoring, manifold, setting.plan.trusted, spreads)
 
 
 def _strongest(fit: Fit, count: int | None) -> Fit:

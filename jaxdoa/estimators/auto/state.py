@@ -9,11 +9,11 @@ from jax import Array
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.estimators.auto import field
 from jaxdoa.estimators.auto.echoes import Probation
+from jaxdoa.estimators.auto.goodness_of_fit import GoodnessOfFit
 from jaxdoa.estimators.auto.model import Covariances, Model, first_model, loaded
-from jaxdoa.estimators.auto.significance import Standard
+from jaxdoa.estimators.auto.significance import Detector
 from jaxdoa.estimators.auto.tails import Tails
-from jaxdoa.estimators.auto.verdict import Verdict
-from jaxdoa.estimators.newton import Move, Plan, at_rest
+from jaxdoa.estimators.inference.newton import Plan, ScoringState, at_rest
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class Setting:
 
     snapshots: Array | None
     """None if impulses are not to be looked for."""
-    is_plain: Array
+    is_iid_gaussian: Array
     """True if it is already known that there are none, and that the snapshots are independent."""
     manifold: Manifold
     plan: Plan
     shapes: field.Shapes
-    standard: Standard
+    detector: Detector
     tolerance: float | Array
     max_steps: int
     expected: int
@@ -43,12 +43,12 @@ class Round(NamedTuple):
     is_searching: Array
     probation: Probation
     bar: Array
-    """The surprise that a new source must reach. It rises with each that is lost again."""
+    """The −log p that a new source must reach. It rises with each that is lost again."""
     steps: Array
-    move: Move
+    scoring: ScoringState
     """The last step of the polish."""
     has_settled: Array
-    verdict: Verdict
+    goodness: GoodnessOfFit
     wants_more: Array
     spectrum: Array
 
@@ -60,7 +60,7 @@ class Round(NamedTuple):
 def first_round(setting: Setting, tails: Tails, slots: int) -> Round:
     nothing = jnp.zeros_like(tails.covariance)
     model = first_model(loaded(tails.covariance, nothing), setting.manifold, slots)
-    no, one, each = jnp.bool_(False), model.pooling, jnp.ones_like(model.scene.log_powers)
+    no, one, each = jnp.bool_(False), model.pooling, jnp.ones_like(model.params.log_powers)
     return Round(
         model,
         tails,
@@ -68,11 +68,11 @@ def first_round(setting: Setting, tails: Tails, slots: int) -> Round:
         field_kind=jnp.int32(field.NONE),
         is_searching=~no,
         probation=Probation(no, 0 * one, one, model),
-        bar=setting.standard.threshold,
+        bar=setting.detector.threshold,
         steps=jnp.int32(0),
-        move=at_rest(model.scene, setting.plan),
+        scoring=at_rest(model.params, setting.plan),
         has_settled=no,
-        verdict=Verdict(one, one, each, each),
+        goodness=GoodnessOfFit(one, one, each, each),
         wants_more=no,
         spectrum=jnp.zeros(setting.manifold.num_points, one.dtype),
     )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.lanes import alone, stored
+from jaxdoa.core.execution import alone, stored
 from jaxdoa.core.loop import when
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import (
@@ -24,10 +24,10 @@ from jaxdoa.core.matrices import (
     together,
 )
 from jaxdoa.estimators.auto.model import Model
-from jaxdoa.estimators.clicks import REJECTED_WEIGHT, are_clicks
-from jaxdoa.estimators.dependence import Parts, clumping, persistence, persists
-from jaxdoa.estimators.scoring import posterior
-from jaxdoa.estimators.student_noise import (
+from jaxdoa.estimators.detection.clicks import REJECTED_WEIGHT, are_clicks
+from jaxdoa.estimators.detection.dependence import Parts, clumping, persistence, persists
+from jaxdoa.estimators.inference.scoring import posterior
+from jaxdoa.estimators.inference.student_noise import (
     StudentNoise,
     find_gaps,
     mean_of,
@@ -36,7 +36,7 @@ from jaxdoa.estimators.student_noise import (
 )
 from jaxdoa.models import student
 
-# Standard errors of the kurtosis. Its law is skewed, so about one Gaussian trial in 1000 passes.
+# Detector errors of the kurtosis. Its law is skewed, so about one Gaussian trial in 1000 passes.
 _DEVIATIONS = 5.0
 _FIRST_DOF = 3.0
 _STEPS = 2
@@ -92,14 +92,14 @@ def fit_tails(
 
     Unless the model `is_complete`, sources that it lacks make the sensors' samples dependent.
     """
-    _, size, length = snapshots.shape
-    is_large = size * length > _MOST_SAMPLES_TOGETHER or size > _MOST_SENSORS_TOGETHER
+    _, size, num_snapshots = snapshots.shape
+    is_large = size * num_snapshots > _MOST_SAMPLES_TOGETHER or size > _MOST_SENSORS_TOGETHER
 
-    silence = jnp.zeros((2, len(model.scene.log_powers), length), snapshots.dtype)
+    silence = jnp.zeros((2, len(model.params.log_powers), num_snapshots), snapshots.dtype)
     x = when(model.num_sources > 0, lambda _: source_means(tails, model, manifold), silence)
-    response = stored(model.scene.response(manifold))
+    response = stored(model.params.response(manifold))
 
-    def left_of(samples: Parts, count: int = length) -> Parts:
+    def left_of(samples: Parts, count: int = num_snapshots) -> Parts:
         return samples[..., :count] - times_parts(response, x[..., :count])
 
     def probe(_: Array) -> Array:
@@ -111,12 +111,12 @@ def fit_tails(
     is_due = is_persistent & (is_complete | (model.num_sources > 0))
     one = jnp.ones((), snapshots.dtype)
     serial = when(is_due, alone(lambda _: persistence(left_of(tails.cleaned))), one)
-    samples = length / serial * jnp.where(is_complete, size, size**0.5)
+    samples = num_snapshots / serial * jnp.where(is_complete, size, size**0.5)
 
     def test(_: Array) -> Array:
         errors = squared_parts(left_of(snapshots))
         kurtosis = ((errors**2).mean(axis=1) / (errors.mean(axis=1) ** 2 + 1e-30)).mean()
-        return (kurtosis - 2 * length / (length + 1)) * samples**0.5 > 2 * _DEVIATIONS
+        return (kurtosis - 2 * num_snapshots / (num_snapshots + 1)) * samples**0.5 > 2 * _DEVIATIONS
 
     are_heavy = when(~tails.are_heavy, test, tails.are_heavy)
 
@@ -155,7 +155,7 @@ def clean(
     In a burst of signal, wrong gains would pass for impulses. So a residual is allowed the share
     `slack` of a burst's power.
     """
-    response, gaps = stored(model.scene.response(manifold)), find_gaps(snapshots)
+    response, gaps = stored(model.params.response(manifold)), find_gaps(snapshots)
     floor = 1e-4 * jnp.minimum(model.levels, law.scales.mean())
 
     def compare(x: Parts, scales: Array) -> tuple[Parts, Parts, Array]:
@@ -192,7 +192,7 @@ def clean(
     steepness = mean_of((weights - drops) ** 2 + drops**2) / slope**2
 
     residual *= jnp.sqrt(law.scales)[:, None]
-    is_click = are_clicks(residual, law.scales, weights / slope, model.scene.gains, manifold)
+    is_click = are_clicks(residual, law.scales, weights / slope, model.params.gains, manifold)
     cleaned = fitted + jnp.where(is_click, 1, weights / slope) * residual
     return Tails(
         jnp.bool_(True),

@@ -9,8 +9,8 @@ from jaxdoa.core.errors import InputError
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Doubt, Estimate
 from jaxdoa.estimators.checks import checked_snapshots
+from jaxdoa.estimators.diagnosis.ambiguities import Ambiguities, ambiguities_of
 from jaxdoa.estimators.diagnosis.causes import Cause, likely_cause
-from jaxdoa.estimators.diagnosis.twins import Twins, twins_of
 from jaxdoa.estimators.request import checked_sector
 from jaxdoa.estimators.wideband import inputs
 
@@ -21,7 +21,7 @@ class Diagnosis(NamedTuple):
     doubts: Doubt
     """The estimate's own, and that of the `cause`."""
     cause: Cause | None
-    twins: list[Twins]
+    twins: list[Ambiguities]
     """For each valid source, the other directions that give the same data."""
 
     @property
@@ -73,7 +73,7 @@ def diagnose(
     found, sector = jax.device_get(found), checked_sector(sector, array)
     if not is_plane_wave(found, array):
         return summed_up(found, None, [])
-    twins = [twins_of(found, k, array, ratios, sector) for k in range(found.valid.sum())]
+    twins = [ambiguities_of(found, k, array, ratios, sector) for k in range(found.valid.sum())]
     cause = likely_cause(snapshots, ratios, array, found, range(len(array)))
     return summed_up(found, cause, twins)
 
@@ -83,7 +83,7 @@ def is_plane_wave(found: Estimate, array: SensorArray) -> bool:
     return array.is_ideal and found.ranges is None
 
 
-def summed_up(found: Estimate, cause: Cause | None, twins: list[Twins]) -> Diagnosis:
+def summed_up(found: Estimate, cause: Cause | None, twins: list[Ambiguities]) -> Diagnosis:
     """With the doubts of all three."""
     doubts = int(found.doubts) | (cause.doubt if cause else 0)
     return Diagnosis(Doubt(doubts | Doubt.ALIASED * any(x.aliases for x in twins)), cause, twins)

@@ -40,8 +40,8 @@ def signal_in(
 
     Their rows are equally loud, so that the sizes of the sensors' gains do not matter.
     """
-    length = snapshots.shape[2]
-    stride = min(snapshots.size // _MOST_SAMPLES, length // _FEWEST_SNAPSHOTS_KEPT)
+    num_snapshots = snapshots.shape[2]
+    stride = min(snapshots.size // _MOST_SAMPLES, num_snapshots // _FEWEST_SNAPSHOTS_KEPT)
     data = snapshots[:, live, :: max(stride, 1)].astype(complex)
     sizes = np.abs(data)
     data = _over(data, np.maximum(sizes, _CLIP_IN_MEDIANS * np.median(sizes, 2, keepdims=True)))
@@ -51,12 +51,14 @@ def signal_in(
     parts = np.array_split(np.arange(len(data)), min(len(data), _MOST_BINS))
     bins = np.array([part[alike[part].argmax()] for part in parts])
 
-    data, (size, length) = data[bins], data.shape[1:]
-    square = data @ data.conj().mT if length >= size else data.conj().mT @ data
+    data, (size, num_snapshots) = data[bins], data.shape[1:]
+    square = data @ data.conj().mT if num_snapshots >= size else data.conj().mT @ data
     levels, columns = (x[..., ::-1][..., :most] for x in np.linalg.eigh(square))
-    columns = columns if length >= size else _over(data @ columns, np.abs(levels)[:, None] ** 0.5)
+    columns = (
+        columns if num_snapshots >= size else _over(data @ columns, np.abs(levels)[:, None] ** 0.5)
+    )
     noise = (size - levels.cumsum(axis=1)) / (size - 1 - np.arange(levels.shape[1]))
-    edge = _ABOVE_NOISE * noise * (1 + np.sqrt(size / length)) ** 2
+    edge = _ABOVE_NOISE * noise * (1 + np.sqrt(size / num_snapshots)) ** 2
     counts = (levels > np.maximum(edge, _WEAKEST_SHARE * levels[:, :1])).sum(axis=1)
     count = max(int(np.median(counts)), 1)
     amplitudes = np.sqrt((levels[:, :count] - noise[:, count - 1, None]).clip(0))[:, None]

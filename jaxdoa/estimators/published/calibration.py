@@ -15,14 +15,14 @@ from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import adjoint, diagonal, hermitian, rescale, squared
 from jaxdoa.estimators.contract import Fit, Step, Trial
-from jaxdoa.estimators.noise import floor_of
+from jaxdoa.estimators.inference.noise import floor_of
+from jaxdoa.estimators.inference.sparse import evidence
 from jaxdoa.estimators.published import grid
-from jaxdoa.estimators.sparse import evidence
 
 _STARTING_SHARE = 0.5
 
 
-class Sensors(NamedTuple):
+class SensorBeliefs(NamedTuple):
     """What is known of each sensor."""
 
     corrections: Complex[Array, " n"]
@@ -31,7 +31,7 @@ class Sensors(NamedTuple):
     """s, which is before the gain."""
 
 
-class Moments(NamedTuple):
+class CorrectedMoments(NamedTuple):
     """Means over snapshots and q(w), of the corrected data x = h v and residual e = x - A w."""
 
     level: Float[Array, " n"]
@@ -46,8 +46,8 @@ class _State(NamedTuple):
     """The parameters, and the posterior that they give."""
 
     powers: Float[Array, " k"]
-    sensors: Sensors
-    moments: Moments
+    sensors: SensorBeliefs
+    moments: CorrectedMoments
     filter: Complex[Array, "n n"]
     """M⁻¹ diag(h)"""
     filtered: Complex[Array, "n n"]
@@ -63,7 +63,7 @@ def calibrate(
     trial: Trial,
     manifold: Manifold,
     num_sources: int,
-    update: Callable[[Sensors, Moments], Sensors],
+    update: Callable[[SensorBeliefs, CorrectedMoments], SensorBeliefs],
     *,
     power_prior: Array | float,
     noise_prior: Array | float,
@@ -77,14 +77,14 @@ def calibrate(
     The priors are the shape and rate of Gamma distributions. `noise_prior` is `update`'s to apply,
     and enters only the recorded bound here.
     """
-    length, levels = trial.num_snapshots, diagonal(trial.covariance)
+    num_snapshots, levels = trial.num_snapshots, diagonal(trial.covariance)
     floor = floor_of(levels).mean()
 
-    def infer(p: Array, sensors: Sensors) -> _State:
+    def infer(p: Array, sensors: SensorBeliefs) -> _State:
         h, s = sensors
         seen = evidence(manifold, p, s, rescale(trial.covariance, h))
         explained = seen.explained
-        moments = Moments(
+        moments = CorrectedMoments(
             level=levels * squared(h),
             residual=s + s**2 * diagonal(explained - seen.precision),
             overlap=s * (diagonal(seen.fitted) + 1j * diagonal(1j * seen.fitted)),
@@ -102,14 +102,14 @@ def calibrate(
 
     def step(old: _State) -> tuple[_State, Array]:
         p = old.powers
-        p = grid.gamma_update(p + p**2 * (old.heard - old.expected), length, power_prior)
+        p = grid.gamma_update(p + p**2 * (old.heard - old.expected), num_snapshots, power_prior)
         h, s = update(old.sensors, old.moments)
-        new = infer(p, Sensors(h, jnp.maximum(s, floor)))
+        new = infer(p, SensorBeliefs(h, jnp.maximum(s, floor)))
         return new, _movement(old, new, manifold)
 
     def record(state: _State) -> Step:
         p, (h, s) = state.powers, state.sensors
-        bound = length * (state.log_likelihood + jnp.log(squared(h)).sum())
+        bound = num_snapshots * (state.log_likelihood + jnp.log(squared(h)).sum())
         bound += grid.gamma_penalty(p, power_prior) + grid.gamma_penalty(s, noise_prior)
         directions = manifold.grid[grid.read_sources(p, manifold, num_sources).index]
         return Step(directions, 1 / h, s / squared(h), p, bound)
@@ -117,7 +117,7 @@ def calibrate(
     powers, noise = grid.start(trial.covariance, manifold, _STARTING_SHARE)
     run = iterate(
         step,
-        infer(powers, Sensors(jnp.ones(len(noise), trial.covariance.dtype), noise)),
+        infer(powers, SensorBeliefs(jnp.ones(len(noise), trial.covariance.dtype), noise)),
         tolerance=tolerance,
         max_steps=max_steps,
         record=record if history else None,
@@ -127,7 +127,7 @@ def calibrate(
     powers = sources.powers(manifold, state.filtered @ adjoint(state.filter) - state.filter / h)
     fit = Fit(
         directions=manifold.grid[sources.index],
-        variances=grid.variances_on_grid(manifold, sources.index, powers, s, length),
+        variances=grid.variances_on_grid(manifold, sources.index, powers, s, num_snapshots),
         powers=powers,
         noise=s / squared(h),
         spectrum=state.powers,

@@ -13,19 +13,19 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, hermitian, rescale, solve, squared
 from jaxdoa.core.peaks import highest_peaks
 from jaxdoa.estimators.contract import Fit, Trial
+from jaxdoa.estimators.inference.sparse import fit_grid
 from jaxdoa.estimators.published import grid
-from jaxdoa.estimators.sparse import fit_grid
 from jaxdoa.estimators.standard.sources import describe
 
 _SPLITS = ("count", "energy")
 _SIGNAL_SHARE = 0.9
 # A pull toward gains of 1, which settles whatever the subspace leaves free.
-_PULL = 1e-4
+_REGULARISATION = 1e-4
 _LEAST_GAIN = 1e-3
 _SBL_STEPS, _SBL_TOLERANCE = 50, 1e-4
 
 
-class _Search(NamedTuple):
+class _Found(NamedTuple):
     """What a direction finder sees through a set of gains."""
 
     spectrum: Float[Array, " k"]
@@ -49,10 +49,10 @@ def wf_music(
     """
     projector = _noise_projector(trial, num_sources, split)
 
-    def search(gains: Array) -> _Search:
+    def search(gains: Array) -> _Found:
         nulls = manifold.scan(rescale(projector, gains.conj())) / squared(gains).sum()
         heights = 1 / jnp.maximum(nulls, jnp.finfo(nulls.dtype).eps)
-        return _Search(heights, *highest_peaks(heights, manifold, num_sources))
+        return _Found(heights, *highest_peaks(heights, manifold, num_sources))
 
     return _alternate(trial, manifold, projector, search, max_steps, tolerance)
 
@@ -69,7 +69,7 @@ def eg_sbl(
     """As `wf_music`, with the directions from SBL on the corrected data."""
     projector = _noise_projector(trial, num_sources, split)
 
-    def search(gains: Array) -> _Search:
+    def search(gains: Array) -> _Found:
         powers = fit_grid(
             rescale(trial.covariance, 1 / gains),
             trial.num_snapshots,
@@ -82,7 +82,7 @@ def eg_sbl(
             tolerance=_SBL_TOLERANCE,
         ).state.powers
         sources = grid.read_sources(powers, manifold, num_sources)
-        return _Search(powers, sources.index, sources.found)
+        return _Found(powers, sources.index, sources.found)
 
     return _alternate(trial, manifold, projector, search, max_steps, tolerance)
 
@@ -104,17 +104,17 @@ def _alternate(
     trial: Trial,
     manifold: Manifold,
     projector: Complex[Array, "n n"],
-    search: Callable[[Array], _Search],
+    search: Callable[[Array], _Found],
     max_steps: int,
     tolerance: float,
 ) -> Fit:
     """Until no gain changes by more than `tolerance`, that is, until the peaks repeat."""
 
-    def present(seen: _Search) -> Array:
+    def present(seen: _Found) -> Array:
         """The snapshots span no more sources than there are snapshots."""
         return seen.found & (jnp.arange(len(seen.found)) < trial.num_snapshots)
 
-    def step(state: tuple[Array, _Search]) -> tuple[tuple[Array, _Search], Array]:
+    def step(state: tuple[Array, _Found]) -> tuple[tuple[Array, _Found], Array]:
         gains, seen = state
         steering = jnp.where(present(seen), manifold.steering(manifold.grid[seen.index]), 0)
         fitted = subspace_gains(projector, steering)
@@ -140,6 +140,8 @@ def subspace_gains(
     """The g that minimises Σ ‖Π (g ∘ a)‖² = gᴴ T g over the sources, with g₀ = 1."""
     cost = projector * (steering @ adjoint(steering)).conj()
     free = ~grid.is_reference(len(cost))
-    system = add_diagonal(cost * (free[:, None] & free), ~free + _PULL * diagonal(cost).mean())
+    system = add_diagonal(
+        cost * (free[:, None] & free), ~free + _REGULARISATION * diagonal(cost).mean()
+    )
     gains = 1 - solve(system, (free * cost.sum(axis=1))[:, None])[:, 0]
     return jnp.where(squared(gains) < _LEAST_GAIN**2, _LEAST_GAIN, gains)

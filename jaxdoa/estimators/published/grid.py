@@ -11,18 +11,18 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, invert
 from jaxdoa.core.peaks import neighbours
 from jaxdoa.core.result import Status
-from jaxdoa.estimators import ramp, scoring
 from jaxdoa.estimators.contract import Fit
-from jaxdoa.estimators.sparse import grid_sources
+from jaxdoa.estimators.inference import ramp, scoring
+from jaxdoa.estimators.inference.sparse import grid_sources
 
 DEGREES = tuple(map(float, range(181)))
 REFERENCE = (0,)
 """The sensor whose gain the calibrating methods hold at 1."""
 
 
-def gamma_update(mean_square: Array, length: int, prior: Array | float) -> Array:
-    """1 / ⟨precision⟩ under a Gamma(prior, prior) prior, after `length` complex samples."""
-    return (prior + length * jnp.maximum(mean_square, 0)) * (1 / (prior + length))
+def gamma_update(mean_square: Array, num_snapshots: int, prior: Array | float) -> Array:
+    """1 / ⟨precision⟩ under a Gamma(prior, prior) prior, after `num_snapshots` complex samples."""
+    return (prior + num_snapshots * jnp.maximum(mean_square, 0)) * (1 / (prior + num_snapshots))
 
 
 def gamma_penalty(variances: Array, prior: Array | float) -> Float[Array, ""]:
@@ -44,7 +44,7 @@ def is_reference(size: int) -> Bool[Array, " n"]:
     return jnp.asarray(ramp.is_trusted(REFERENCE, size))
 
 
-class Sources(NamedTuple):
+class GridPeaks(NamedTuple):
     """Peaks of the powers, on grid points."""
 
     index: Array  # type: ignore[assignment]
@@ -66,7 +66,7 @@ class Sources(NamedTuple):
         return jnp.maximum(self.shares.sum(axis=1) + excess, 0)
 
 
-def read_sources(powers: Float[Array, " k"], manifold: Manifold, count: int) -> Sources:
+def read_sources(powers: Float[Array, " k"], manifold: Manifold, count: int) -> GridPeaks:
     """The `count` strongest peaks. The papers do not interpolate, so neither does this."""
     peaks = grid_sources(powers, manifold, count)
     distance = jnp.abs(manifold.grid - peaks.directions[:, None])
@@ -74,11 +74,11 @@ def read_sources(powers: Float[Array, " k"], manifold: Manifold, count: int) -> 
     belongs = (distance == distance.min(axis=0)) & (distance < manifold.beamwidth / 2)
     index = jnp.abs(manifold.grid - peaks.directions[:, None]).argmin(axis=1)
     belongs |= (jnp.arange(len(powers)) == index[:, None]) & peaks.found[:, None]
-    return Sources(index, peaks.found, jnp.where(belongs, powers, 0))
+    return GridPeaks(index, peaks.found, jnp.where(belongs, powers, 0))
 
 
 def variances_on_grid(
-    manifold: Manifold, index: Array, powers: Array, noise: Float[Array, " n"], length: int
+    manifold: Manifold, index: Array, powers: Array, noise: Float[Array, " n"], num_snapshots: int
 ) -> Float[Array, " z"]:
     """Inverse Fisher information, plus the variance of rounding to the grid.
 
@@ -87,7 +87,7 @@ def variances_on_grid(
     directions, count = manifold.grid[index], len(index)
     response = lax.rsqrt(noise)[:, None] * manifold.steering(directions) * jnp.sqrt(powers)
     slopes = manifold.phase_slopes(directions)
-    fisher = length * scoring.information(scoring.posterior(response), slopes, False)
+    fisher = num_snapshots * scoring.information(scoring.posterior(response), slopes, False)
     # A source that the data say nothing of is still somewhere in sight.
     vague = 1 + 100 * jnp.finfo(fisher.dtype).eps * diagonal(fisher)
     inverse, _ = invert(add_diagonal(fisher, vague))

@@ -12,9 +12,9 @@ from jaxdoa.core.loop import iterate
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import diagonal
 from jaxdoa.estimators.contract import Fit, Step, Trial
-from jaxdoa.estimators.noise import floor_of
+from jaxdoa.estimators.inference.noise import floor_of
 from jaxdoa.estimators.published import grid
-from jaxdoa.estimators.published.weighted import Posterior, by_sample, by_snapshot
+from jaxdoa.estimators.published.weighted import SnapshotPosterior, by_sample, by_snapshot
 from jaxdoa.models.student import expected_weights
 
 PRIOR = 1e-6
@@ -23,7 +23,7 @@ _STARTING_SHARE = 0.05
 _POSTERIORS = {"sample": by_sample, "snapshot": by_snapshot}
 
 
-class _State(NamedTuple):
+class _StudentState(NamedTuple):
     """The parameters, and the posterior that they give."""
 
     powers: Float[Array, " k"]
@@ -32,7 +32,7 @@ class _State(NamedTuple):
     shape: Float[Array, ""]
     """Of each weight's Gamma distribution."""
     dof: Float[Array, ""]
-    posterior: Posterior
+    posterior: SnapshotPosterior
 
 
 def robust_grid(
@@ -54,33 +54,33 @@ def robust_grid(
     if not isinstance(weigh_by, str) or weigh_by not in _POSTERIORS:
         raise unknown_name("weigh_by", weigh_by, _POSTERIORS)
     y = trial.snapshots
-    sensors, length = y.shape
+    sensors, num_snapshots = y.shape
     size = 1 if weigh_by == "sample" else sensors
     count = y.size // size
     floor = floor_of(diagonal(trial.covariance)).mean()
 
-    def infer(p: Array, s: Array, lam: Array, shape: Array, dof: Array) -> _State:
+    def infer(p: Array, s: Array, lam: Array, shape: Array, dof: Array) -> _StudentState:
         posterior = _POSTERIORS[weigh_by](manifold.spread(p), s, lam, y)  # 19
-        return _State(p, s, lam, shape, dof, posterior)
+        return _StudentState(p, s, lam, shape, dof, posterior)
 
-    def step(old: _State) -> tuple[_State, Array]:
+    def step(old: _StudentState) -> tuple[_StudentState, Array]:
         q, p = old.posterior, old.powers
-        energy = (q.residuals / old.noise[:, None]).reshape(-1, size, length).sum(axis=1)
+        energy = (q.residuals / old.noise[:, None]).reshape(-1, size, num_snapshots).sum(axis=1)
         lam, shape = expected_weights(old.dof, energy, size), old.dof / 2 + size  # 22
         dof = (PRIOR + count / 2) / (PRIOR + _scatter(lam, shape) / 2)  # 21
-        s = grid.gamma_update((lam * q.residuals).mean(axis=1), length, PRIOR)  # 23
+        s = grid.gamma_update((lam * q.residuals).mean(axis=1), num_snapshots, PRIOR)  # 23
         s = jnp.maximum(s, floor)
-        p = grid.gamma_update(p + p**2 * manifold.scan(q.surplus), length, PRIOR)  # 24
+        p = grid.gamma_update(p + p**2 * manifold.scan(q.surplus), num_snapshots, PRIOR)  # 24
         changes = [p - old.powers, s - old.noise, (1 / dof - 1 / old.dof)[None]]
         return infer(p, s, lam, shape, dof), jnp.abs(jnp.concatenate(changes)).max()
 
-    def record(state: _State) -> Step:
+    def record(state: _StudentState) -> Step:
         sources = grid.read_sources(state.powers, manifold, num_sources)
         gains, bound = jnp.ones(sensors, y.dtype), _bound(state, size)
         return Step(manifold.grid[sources.index], gains, state.noise, state.powers, bound)
 
     one = jnp.ones((), floor.dtype)
-    trusting = jnp.ones((sensors // size, length), one.dtype)
+    trusting = jnp.ones((sensors // size, num_snapshots), one.dtype)
     run = iterate(
         step,
         infer(
@@ -97,7 +97,9 @@ def robust_grid(
     equivalent = state.noise * (1 + 1 / (state.dof / 2 + size))
     return Fit(
         directions=manifold.grid[sources.index],
-        variances=grid.variances_on_grid(manifold, sources.index, powers, equivalent, length),
+        variances=grid.variances_on_grid(
+            manifold, sources.index, powers, equivalent, num_snapshots
+        ),
         powers=powers,
         noise=state.noise,
         spectrum=state.powers,
@@ -116,7 +118,7 @@ def _scatter(weights: Array, shape: Array) -> Float[Array, ""]:
     return (weights - 1 - jnp.log(weights) + (jnp.log(shape) - digamma(shape))).sum()
 
 
-def _bound(state: _State, size: int) -> Float[Array, ""]:
+def _bound(state: _StudentState, size: int) -> Float[Array, ""]:
     """The variational bound up to a constant, with Stirling's Γ(ν/2) as in equation 21."""
     a, dof = state.shape, state.dof
     each = size * (digamma(a) - jnp.log(a)) + a + gammaln(a) - a * digamma(a) + jnp.log(dof) / 2

@@ -7,7 +7,7 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import squared
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.published import grid
-from jaxdoa.estimators.published.calibration import Moments, Sensors, calibrate
+from jaxdoa.estimators.published.calibration import CorrectedMoments, SensorBeliefs, calibrate
 
 PRIOR = 1e-4
 
@@ -29,7 +29,7 @@ def selfcal_grid(
     It stops when a snapshot's posterior mean moves by no more than `tolerance`.
     """
 
-    def update(sensors: Sensors, moments: Moments) -> Sensors:
+    def update(sensors: SensorBeliefs, moments: CorrectedMoments) -> SensorBeliefs:
         noise = grid.gamma_update(moments.residual, trial.num_snapshots, prior)  # 27-29
         cross = moments.level - moments.overlap
         half = cross.real / (2 * moments.level)
@@ -37,7 +37,7 @@ def selfcal_grid(
         turn = cross.conj() * lax.rsqrt(squared(cross))  # 36
         # A silent channel's best gain would be 0, and its phase undefined.
         held = grid.is_reference(len(noise)) | ~jnp.isfinite(growth * turn)
-        return Sensors(sensors.corrections * jnp.where(held, 1, growth * turn), noise)
+        return SensorBeliefs(sensors.corrections * jnp.where(held, 1, growth * turn), noise)
 
     return calibrate(
         trial,

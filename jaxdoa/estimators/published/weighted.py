@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.batching import LANES, map_trials
+from jaxdoa.core.execution.batching import LANES, map_trials
 from jaxdoa.core.matrices import (
     add_diagonal,
     adjoint,
@@ -19,7 +19,7 @@ from jaxdoa.core.matrices import (
 )
 
 
-class Posterior(NamedTuple):
+class SnapshotPosterior(NamedTuple):
     """All that the updates need of q(X)."""
 
     innovations: Complex[Array, "n l"]
@@ -37,13 +37,17 @@ def by_sample(
     scales: Float[Array, " n"],
     weights: Float[Array, "n l"],
     snapshots: Complex[Array, "n l"],
-) -> Posterior:
+) -> SnapshotPosterior:
     """One N x N inverse a snapshot. They are summed block by block, so few are held at once."""
-    sensors, length = snapshots.shape
+    sensors, num_snapshots = snapshots.shape
     noise = scales[:, None] / weights
 
     def fetch(column: Array) -> tuple[Array, Array, Array]:
-        return snapshots[:, column % length], noise[:, column % length], column < length
+        return (
+            snapshots[:, column % num_snapshots],
+            noise[:, column % num_snapshots],
+            column < num_snapshots,
+        )
 
     def solve(snapshot: tuple[Array, Array, Array]) -> tuple[Array, ...]:
         y, variance, counts = snapshot
@@ -54,14 +58,16 @@ def by_sample(
         *kept, precisions = map_trials(fetch, solve, columns, sensors**2)
         return total + precisions.sum(axis=0), kept
 
-    blocks = -(-length // LANES)
-    width = min(length, LANES)
+    blocks = -(-num_snapshots // LANES)
+    width = min(num_snapshots, LANES)
     columns = jnp.arange(blocks * width).reshape(blocks, width)
     total, kept = lax.scan(add_block, jnp.zeros_like(signal), columns)
-    z, own, log_det = (x.reshape(-1, *x.shape[2:])[:length].T for x in kept)
+    z, own, log_det = (x.reshape(-1, *x.shape[2:])[:num_snapshots].T for x in kept)
     residuals = squared(noise * z) + noise * jnp.maximum(1 - noise * own, 0)
     log_likelihood = -log_det.sum() - (snapshots.conj() * z).real.sum()
-    return Posterior(z, residuals, (gram(z) - hermitian(total)) * (1 / length), log_likelihood)
+    return SnapshotPosterior(
+        z, residuals, (gram(z) - hermitian(total)) * (1 / num_snapshots), log_likelihood
+    )
 
 
 def by_snapshot(
@@ -69,7 +75,7 @@ def by_snapshot(
     scales: Float[Array, " n"],
     weights: Float[Array, "1 l"],
     snapshots: Complex[Array, "n l"],
-) -> Posterior:
+) -> SnapshotPosterior:
     """With Vᴴ A P Aᴴ V = diag(e) and Vᴴ diag(s) V = I, each M⁻¹ is V diag(1 / (e + 1/λ)) Vᴴ."""
     whiten = lax.rsqrt(scales)
     e, rotation = jnp.linalg.eigh(rescale(signal, whiten))
@@ -81,4 +87,4 @@ def by_snapshot(
     residuals = squared(noise * z) + noise * (squared(rotation) @ (e * inverses))
     log_likelihood = (jnp.log(inverses / scales[:, None]) - inverses * squared(rotated)).sum()
     total = hermitian((v * inverses.sum(axis=1)) @ adjoint(v))
-    return Posterior(z, residuals, (gram(z) - total) * (1 / z.shape[1]), log_likelihood)
+    return SnapshotPosterior(z, residuals, (gram(z) - total) * (1 / z.shape[1]), log_likelihood)

@@ -11,7 +11,7 @@ from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import squared
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.published import grid
-from jaxdoa.estimators.published.calibration import Moments, Sensors, calibrate
+from jaxdoa.estimators.published.calibration import CorrectedMoments, SensorBeliefs, calibrate
 from jaxdoa.estimators.published.selfcal_grid import PRIOR
 
 # Gains move slowly once the noise is taken to be low, so asbl comes down to its level by this
@@ -86,7 +86,7 @@ def _fit(
 ) -> Fit:
     """`choose_level` gives the next noise level, from the last and from the residual's."""
 
-    def update(sensors: Sensors, moments: Moments) -> Sensors:
+    def update(sensors: SensorBeliefs, moments: CorrectedMoments) -> SensorBeliefs:
         h, s = sensors
         signal = moments.level - 2 * moments.overlap.real + moments.residual
         change = (moments.overlap.conj() - moments.residual) * (1 / signal)
@@ -95,7 +95,7 @@ def _fit(
         residual = (moments.residual - squared(change) * signal) / squared(h)
         level = choose_level((s / squared(h)).mean(), residual.mean())
         h *= (1 + change).conj() * (1 / squared(1 + change))
-        return Sensors(h, level * squared(h))
+        return SensorBeliefs(h, level * squared(h))
 
     return calibrate(
         trial, manifold, num_sources, update, power_prior=prior, noise_prior=0.0, **options
@@ -104,9 +104,11 @@ def _fit(
 
 def _noise_level(trial: Trial, num_sources: int) -> Float[Array, ""]:
     """The energy outside the signal subspace, over the dimensions that the sources leave."""
-    sensors, length = trial.snapshots.shape
+    sensors, num_snapshots = trial.snapshots.shape
     eigenvalues = jnp.linalg.eigvalsh(trial.covariance)
-    if length <= num_sources:
+    if num_snapshots <= num_sources:
         # Nothing is left to measure, so the noise is taken to be 10 dB down.
         return eigenvalues.mean() / 10
-    return eigenvalues[: sensors - num_sources].mean() * (length / (length - num_sources))
+    return eigenvalues[: sensors - num_sources].mean() * (
+        num_snapshots / (num_snapshots - num_sources)
+    )

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.lanes import at
+from jaxdoa.core.execution import at
 from jaxdoa.core.matrices import add_diagonal, diagonal, squared
 from jaxdoa.estimators.standard.roots import find_roots, polynomial_roots
 

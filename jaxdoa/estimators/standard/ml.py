@@ -47,7 +47,7 @@ class _Point(NamedTuple):
     std: Directions
 
 
-class _Search(NamedTuple):
+class _Descent(NamedTuple):
     best: _Point
     present: Bool[Array, " z"]
     converged: Array
@@ -64,7 +64,7 @@ def ml(trial: Trial, manifold: Manifold, num_sources: int, *, max_steps: int = 5
     """
     sources, fixed = jnp.arange(num_sources), lax.stop_gradient(trial)
 
-    def place(search: _Search) -> tuple[_Search, Array]:
+    def place(search: _Descent) -> tuple[_Descent, Array]:
         best, moving = search.best, sources == search.turn % num_sources
         others, present = search.present & ~moving, search.present | moving
         newcomer = _best_addition(fixed.covariance, manifold, best.directions, others)
@@ -78,7 +78,7 @@ def ml(trial: Trial, manifold: Manifold, num_sources: int, *, max_steps: int = 5
 
     shape = (*manifold.grid.shape[:-1], num_sources)
     nowhere, zero = _unevaluated(jnp.zeros(shape, manifold.grid.dtype)), jnp.int32(0)
-    start = _Search(nowhere, sources < 0, jnp.bool_(True), zero, zero, zero)
+    start = _Descent(nowhere, sources < 0, jnp.bool_(True), zero, zero, zero)
     search = iterate(place, start, tolerance=0, max_steps=_MAX_SWEEPS * num_sources).state
     directions = fixed_point(_plain_step, search.best.directions, (trial, manifold, search.present))
     fit = describe(trial, manifold, directions, search.present)
@@ -153,16 +153,16 @@ def _evaluate(
     trial: Trial, manifold: Manifold, directions: Directions, present: Bool[Array, " z"]
 ) -> _Point:
     """The likelihood at its best noise and positive semidefinite source covariance."""
-    size, length = manifold.num_sensors, trial.num_snapshots
+    size, num_snapshots = manifold.num_sensors, trial.num_snapshots
     seen = project(trial.covariance, manifold, directions, present)
     levels, vectors = hermitian_eigen(seen.inner)
     rounding = rounding_level(trial.covariance)
     noise = _noise_level(levels, diagonal(trial.covariance).sum(), size, rounding)
     levels = jnp.maximum(levels, noise)
-    cost = length * (jnp.log(levels).sum() + (size - len(levels)) * jnp.log(noise))
+    cost = num_snapshots * (jnp.log(levels).sum() + (size - len(levels)) * jnp.log(noise))
 
     beams = (vectors * (1 - noise / levels)) @ adjoint(vectors) @ seen.unmix
-    score, fisher = score_and_fisher(seen, beams, length / noise)
+    score, fisher = score_and_fisher(seen, beams, num_snapshots / noise)
     if directions.ndim == 1 and not manifold.wraps:
         # A source pressed against the grid's end stays, and the others move as if it must.
         free = directions != jnp.where(score <= 0, *manifold.grid_ends)
@@ -174,7 +174,7 @@ def _evaluate(
     # No step can be finer than the rounding of a direction.
     std = jnp.sqrt(diagonal(bound)).reshape(step.shape) * lengths
     std += jnp.finfo(step.dtype).eps / _LAST_STEP
-    return _Point(directions, cost, length * rounding / noise, step, std)
+    return _Point(directions, cost, num_snapshots * rounding / noise, step, std)
 
 
 def _noise_level(

@@ -16,7 +16,7 @@ from jaxdoa.core.loop import fixed_point, iterate
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import squared
 from jaxdoa.core.peaks import highest_peaks, ranks, vertices
-from jaxdoa.estimators.scoring import along_slopes
+from jaxdoa.estimators.inference.scoring import along_slopes
 
 Form = Callable[[Complex[Array, "n m"]], Complex[Array, "n m"]]
 """Multiplies columns by the Hermitian matrix X. A pytree, so that derivatives can follow X."""

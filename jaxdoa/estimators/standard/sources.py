@@ -98,13 +98,13 @@ def describe(
     A variance has three parts: the bound; the squared distance to the likelihood's peak, which
     shows what this method loses against it; and the chance that the source is only noise.
     """
-    size, length, count = manifold.num_sensors, trial.num_snapshots, valid.sum()
+    size, num_snapshots, count = manifold.num_sensors, trial.num_snapshots, valid.sum()
     directions = manifold.in_sight(directions)
     seen = project(trial.covariance, manifold, directions, valid)
     rounding = rounding_level(trial.covariance)
 
     # A snapshot's dimensions that are left to the noise. A direction uses up half of one in all.
-    spare = (size - count - count / (2 * length)).astype(rounding.dtype)
+    spare = (size - count - count / (2 * num_snapshots)).astype(rounding.dtype)
     outside = diagonal(trial.covariance).sum() - diagonal(seen.inner).sum()
     noise = jnp.maximum(outside, rounding / 2) / jnp.where(spare > 0, spare, 1)
 
@@ -112,12 +112,12 @@ def describe(
     noise_gains = squared(seen.unmix).sum(axis=0)
     powers = jnp.maximum(outputs - (noise + rounding) * noise_gains, 0)
     snr = jnp.where(powers > 0, powers / (noise * noise_gains), 0)
-    score, fisher = score_and_fisher(seen, seen.unmix * (snr / (1 + snr)), length / noise)
+    score, fisher = score_and_fisher(seen, seen.unmix * (snr / (1 + snr)), num_snapshots / noise)
     bound = bound_of(fisher, manifold)
 
     # The log-likelihood ratio for each source, against as many chances as there are beams.
     excess = snr * noise / (noise + rounding)
-    evidence = length * ((spare + 1) * jnp.log1p(excess / (spare + 1)) - jnp.log1p(excess))
+    evidence = num_snapshots * ((spare + 1) * jnp.log1p(excess / (spare + 1)) - jnp.log1p(excess))
     doubt = jax.nn.sigmoid(manifold.num_coordinates * jnp.log(size) - evidence)
     variances = (diagonal(bound) + (bound @ score) ** 2).reshape(directions.shape)
     return Fit(

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Complex, Float
 
-from jaxdoa.core.lanes import at
+from jaxdoa.core.execution import at
 from jaxdoa.core.loop import iterate
 from jaxdoa.core.matrices import adjoint, diagonal, squared
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxdoa.core.ambiguity import ALIAS_HEIGHT
-from jaxdoa.core.batching import map_trials
-from jaxdoa.core.compiling import tuned_jits
 from jaxdoa.core.described import require_covered
 from jaxdoa.core.errors import unknown_name
+from jaxdoa.core.execution.batching import map_trials
+from jaxdoa.core.execution.compiling import tuned_jits
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import phasor, squared
@@ -26,8 +26,8 @@ from jaxdoa.estimators.report import report
 from jaxdoa.estimators.request import calibrating, checked_count, checked_dtype, checked_search
 from jaxdoa.estimators.scaling import from_snapshots
 from jaxdoa.estimators.wideband import inputs, scans, solvers
+from jaxdoa.estimators.wideband.blanking import without_impulses
 from jaxdoa.estimators.wideband.contract import Band, BandFit, bin_manifolds
-from jaxdoa.estimators.wideband.screening import without_impulses
 from jaxdoa.estimators.wideband.tables import Tables, prepare_band_search, prepare_tables
 
 METHODS: dict[str, Method] = {
@@ -42,7 +42,7 @@ METHODS: dict[str, Method] = {
 _TOO_LARGE_FOR_LANES = 2**30
 
 
-class _Program(NamedTuple):
+class _BandProgram(NamedTuple):
     """All that is compiled in."""
 
     method: Method
@@ -105,7 +105,7 @@ def estimate_wideband(
     tests = chosen.counts or options.get("false_alarm") is not None
     slots = inputs.checked_slots(options, count, top)
     starts = inputs.start_angles(start, snapshots.shape[:-3], slots)
-    program, dtype = _Program(chosen, count, static, search.slowness), checked_dtype(dtype)
+    program, dtype = _BandProgram(chosen, count, static, search.slowness), checked_dtype(dtype)
     spacing = (top.pitch or 0.0) * hertz.mean() / hertz.max()
     width = inputs.checked_width(bin_width) / hertz.mean()
 
@@ -128,7 +128,7 @@ def find_wideband_method(name: str) -> Method:
 
 
 def _estimate(
-    program: _Program,
+    program: _BandProgram,
     manifold: Manifold,
     tables: Tables,
     traced: dict[str, Any],

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import rescale, unit_phasor
 from jaxdoa.core.peaks import ranks
-from jaxdoa.estimators.thresholds import deviations
+from jaxdoa.estimators.detection.thresholds import deviations
 from jaxdoa.estimators.wideband.contract import Band
 from jaxdoa.estimators.wideband.fields import Field
 from jaxdoa.estimators.wideband.residuals import fit_noise, split_bin
@@ -27,7 +27,7 @@ _LEAK_VARIANCE = 2 / 3
 _ECHO_EVIDENCE = 0.01
 
 
-class Verdict(NamedTuple):
+class SourceTests(NamedTuple):
     """What the data make of some sources, each judged after those of more merit."""
 
     margins: Float[Array, " z"]
@@ -52,7 +52,10 @@ def threshold(false_alarm: Array | float, manifold: Manifold) -> Array:
 
 
 def evidence(
-    ratios: Float[Array, "b k"], length: Array | int, least: Array, others: Array | float = 1e3
+    ratios: Float[Array, "b k"],
+    num_snapshots: Array | int,
+    least: Array,
+    others: Array | float = 1e3,
 ) -> Float[Array, " k"]:
     """The log-likelihood that a source adds, less what noise adds at the threshold `least`.
 
@@ -60,12 +63,12 @@ def evidence(
     counts for no more than a quiet one. The noise is known from so many `others` beams.
     """
     bins, excess = len(ratios), jnp.maximum(ratios - 1, 0)
-    fitted = length * ((others + 1) * jnp.log1p(excess / (others + 1)) - jnp.log1p(excess))
+    fitted = num_snapshots * ((others + 1) * jnp.log1p(excess / (others + 1)) - jnp.log1p(excess))
     # In half the bins noise adds nothing, and in the rest χ²/2: this is the tail of such a sum.
     spread = (5 * bins / 16) ** 0.5
     margins = fitted.sum(axis=0) - (bins / 4 + least * spread + 0.37 * (least**2 - 1))
     # A faint source that fills the band shows sooner in the mean, which is near a gamma variate.
-    variance = 1 / (length * others * (others + 1))
+    variance = 1 / (num_snapshots * others * (others + 1))
     mean = jnp.log1p(1 / others) + variance / 2
     total = jnp.log1p(ratios.clip(0) / others).sum(axis=0) * (mean / variance)
     return jnp.maximum(margins, spread * (deviations(total, bins * mean**2 / variance) - least))
@@ -93,12 +96,12 @@ def examine(
     gains: Complex[Array, "b n"],
     levels: Float[Array, "b n"],
     least: Array,
-) -> Verdict:
+) -> SourceTests:
     """Judge sources, given the sensors' gains and noise. A merit of -inf marks an empty slot.
 
     `least` is the `threshold`.
     """
-    size, length, rank = levels.shape[1], band.num_snapshots, ranks(merits)
+    size, num_snapshots, rank = levels.shape[1], band.num_snapshots, ranks(merits)
     order = jnp.argsort(rank)
     directions, present = directions[..., order], merits[order] > -jnp.inf
     others = jnp.maximum(size - present.sum(), 1).astype(levels.dtype)
@@ -115,14 +118,14 @@ def examine(
     )
     beams, rest = parts.beams[:, 0], parts.rest[:, 0]
     spreads = _LEAK_VARIANCE * (band.width / band.relative[:, None]) ** 2
-    noise = fit_noise(parts, others, length, spreads)
+    noise = fit_noise(parts, others, num_snapshots, spreads)
 
     before = jnp.triu(jnp.ones((len(rank),) * 2, levels.dtype), 1)
     # A bin's width also leaks into the grating lobes, which lie at any distance.
     shares = jnp.maximum(smear(band, directions, directions), spreads[..., None] * parts.spills)
     spilt = (beams[..., None] * shares * before).sum(axis=1)
-    plain = evidence(beams / (rest[:, None] / others + spilt), length, least, others)
-    worth = jnp.maximum((length + 1 / others) / noise.roughness - 1 / others, 1)
+    plain = evidence(beams / (rest[:, None] / others + spilt), num_snapshots, least, others)
+    worth = jnp.maximum((num_snapshots + 1 / others) / noise.roughness - 1 / others, 1)
     # That count of snapshots is itself an estimate.
     least += (1 - 1 / noise.roughness) / 2
     echo = _ECHO_EVIDENCE * worth * (noise.powers * parts.rest[:, 1 + noise.kind] / rest).sum()
@@ -130,4 +133,4 @@ def examine(
     margins, fair = jax.vmap(evidence, (0, None, None, None))(ratios, worth, least, others) - echo
     crowding = (band.fields[noise.kind] ** 2).sum(axis=2).mean(axis=1)
     field = Field(noise.kind, jnp.sqrt(noise.powers)[:, None] * gains, crowding)
-    return Verdict(margins[rank], fair[rank], plain[rank], field, noise.misfit)
+    return SourceTests(margins[rank], fair[rank], plain[rank], field, noise.misfit)

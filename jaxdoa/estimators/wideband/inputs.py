@@ -10,8 +10,8 @@ import numpy as np
 from jaxdoa.core.errors import InputError, is_integer
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.result import Estimate
+from jaxdoa.estimators.detection.thresholds import default_slots
 from jaxdoa.estimators.request import MAX_SOURCES
-from jaxdoa.estimators.thresholds import default_slots
 
 _MAX_BINS = 4096
 _MAX_COVARIANCE_ELEMENTS = 2**24

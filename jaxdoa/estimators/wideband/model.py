@@ -1,4 +1,4 @@
-"""Sources and sensors over a band: one `Scene` for each bin, all made from shared parameters."""
+"""Sources and sensors over a band: each bin's `Parameters`, made from those that all bins share."""
 
 from typing import Any, NamedTuple
 
@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
 
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.manifold import Manifold
-from jaxdoa.estimators.reading import Reading
-from jaxdoa.estimators.scene import Scene
+from jaxdoa.estimators.inference.e_step import Statistics
+from jaxdoa.estimators.inference.parameters import Parameters
 
 # Each kind of sensor error follows Student's t, so that one fault costs little. Its scale is
 # learnt, as if one more sensor had been seen with these errors: a log, radians and radians.
@@ -33,14 +33,14 @@ class Bins(NamedTuple):
     """Each frequency over the reference."""
 
 
-class _BinScene(Scene):
+class _BinParameters(Parameters):
     """XLA would work out the response's sines again for each of its many uses."""
 
     def response(self, manifold: Manifold) -> Array:
         return stored(super().response(manifold))
 
 
-class Model(NamedTuple):
+class BandModel(NamedTuple):
     """Everything that is fitted."""
 
     directions: Float[Array, "*d z"]
@@ -53,26 +53,28 @@ class Model(NamedTuple):
     noise: Any
     """The noise law's parameters for each bin, stacked."""
 
-    def scenes(self, relative: Float[Array, " b"]) -> Scene:
+    def bin_params(self, relative: Float[Array, " b"]) -> Parameters:
         log_amplitudes, phases, lags = self.errors
 
-        def at(ratio: Array, log_powers: Array) -> Scene:
+        def at(ratio: Array, log_powers: Array) -> Parameters:
             log_powers = jnp.where(self.present, log_powers, -40)
-            return _BinScene(self.directions, log_powers, log_amplitudes, phases - ratio * lags)
+            return _BinParameters(
+                self.directions, log_powers, log_amplitudes, phases - ratio * lags
+            )
 
         return jax.vmap(at)(relative, self.log_powers)
 
-    def read(self, bins: Bins) -> Reading:
-        """One reading for each bin, stacked."""
+    def e_step(self, bins: Bins) -> Statistics:
+        """Each bin's statistics, stacked."""
         # The bins share the cost of fitting a gain, so none of them loses a snapshot to it.
         shares = jnp.zeros_like(self.errors[0])
-        return jax.vmap(lambda data, scene, noise: data.read(scene, noise, shares))(
-            bins.data, self.scenes(bins.relative), self.noise
+        return jax.vmap(lambda data, params, noise: data.e_step(params, noise, shares))(
+            bins.data, self.bin_params(bins.relative), self.noise
         )
 
     @property
     def precisions(self) -> Float[Array, "3 n"]:
-        """Of the Gaussians that touch the prior at these errors."""
+        """Of the log-prior's quadratic minoriser at these errors."""
         return (_DOF + 1) / (_DOF * self.spreads + self.errors**2)
 
     @property
@@ -80,7 +82,7 @@ class Model(NamedTuple):
         """Up to a constant, with the scales held broad so that two fits can be compared."""
         return -(_DOF + 1) / 2 * jnp.log1p(self.errors**2 / (_DOF * first_spreads())).sum()
 
-    def with_spreads(self, determined: Float[Array, "3 n"]) -> "Model":
+    def with_spreads(self, determined: Float[Array, "3 n"]) -> "BandModel":
         """MacKay's update, given how far the data, not the prior, set each error: 0 to 1."""
         energy = (self.spreads * self.precisions * self.errors**2).sum(axis=1)
         spreads = (energy + jnp.square(jnp.array(_USUAL_ERRORS))) / (determined.sum(axis=1) + 1)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Complex, Float, Int
 
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, pack, squared
 
 # The most by which a field is taken to pass its model in one beam, as a share.
@@ -20,7 +20,7 @@ _LEAKED_SHARE = 0.002
 _LEAST_CONTRAST = 0.05
 
 
-class Parts(NamedTuple):
+class PowerSplit(NamedTuple):
     """The power along each source and outside them: of the data, then of each field at power 1."""
 
     beams: Float[Array, "*b 3 z"]
@@ -35,7 +35,7 @@ class Parts(NamedTuple):
     """The same, in all directions."""
 
 
-class Noise(NamedTuple):
+class BinNoise(NamedTuple):
     """White noise and a diffuse field."""
 
     kind: Int[Array, ""]
@@ -49,7 +49,9 @@ class Noise(NamedTuple):
     """The same, in standard deviations."""
 
 
-def fit_noise(parts: Parts, others: Array, length: int, spreads: Float[Array, "b 1"]) -> Noise:
+def fit_noise(
+    parts: PowerSplit, others: Array, num_snapshots: int, spreads: Float[Array, "b 1"]
+) -> BinNoise:
     """Each field by least squares in each bin, outside the sources, where `others` beams remain.
 
     `spreads` are the variances of log frequency within the bins.
@@ -58,7 +60,7 @@ def fit_noise(parts: Parts, others: Array, length: int, spreads: Float[Array, "b
     overlaps, squares = parts.products[:, 0, 1:], jax.vmap(diagonal)(parts.products)[:, 1:]
     least = _LEAST_CONTRAST * rests**2 / others + 1e-6 * parts.beams[:, 1:].sum(axis=2) ** 2
     contrasts = jnp.maximum(squares, least) + 1e-20
-    scores = overlaps * others / (rest * jnp.sqrt(contrasts / length))
+    scores = overlaps * others / (rest * jnp.sqrt(contrasts / num_snapshots))
     kind = jnp.argmax((scores.clip(0) ** 2).sum(axis=0)).astype(jnp.int32)
     powers = (overlaps / contrasts).clip(0, rest / jnp.maximum(rests, 1e-12))
     freedom = parts.freedom.sum()
@@ -67,13 +69,13 @@ def fit_noise(parts: Parts, others: Array, length: int, spreads: Float[Array, "b
         """Bursts, echoes and sources left out make the rest lumpy, as fewer snapshots would."""
         left = parts.products[:, :1, 0] - powers * (2 * overlaps - powers * squares)
         left = jnp.where(parts.freedom > 0, ((left - excused).clip(0) / rest**2)[:, kind], 0).sum()
-        return ((length * others**2 + others) * left + 1) / (freedom + 1)
+        return ((num_snapshots * others**2 + others) * left + 1) / (freedom + 1)
 
     chance = jnp.sqrt(len(rest) * roughness_with(powers).clip(1))
     powers *= scores[:, kind].sum() > _CLEAR_FIELD_STDS * chance
     roughness = roughness_with(powers)
     # No real field is even. The roughness shows by how much, if there are sensors enough.
-    shown = jnp.sqrt((roughness - 1).clip(0) / length) * np.array([1, 0], np.float32)
+    shown = jnp.sqrt((roughness - 1).clip(0) / num_snapshots) * np.array([1, 0], np.float32)
     uneven = jnp.minimum(3 * (shown + 1 / others), _UNEVENNESS)[:, None, None]
     white = (rest - powers * rests).clip(1e-3 * rest) / others
     # One kind of field and a source or two can pass for the other kind.
@@ -83,7 +85,9 @@ def fit_noise(parts: Parts, others: Array, length: int, spreads: Float[Array, "b
     shares = jnp.maximum(_LEAKED_SHARE, spreads * parts.leaks)
     leaked = (shares * parts.beams[:, 0]).sum(axis=1, keepdims=True) ** 2
     misfit = jnp.maximum(roughness_with(powers, leaked), jnp.minimum(roughness, 1)) - 1
-    return Noise(kind, powers[:, kind], in_beams, roughness.clip(1), misfit * jnp.sqrt(freedom / 2))
+    return BinNoise(
+        kind, powers[:, kind], in_beams, roughness.clip(1), misfit * jnp.sqrt(freedom / 2)
+    )
 
 
 def split_bin(
@@ -94,7 +98,7 @@ def split_bin(
     phases: Float[Array, "n z"],
     present: Bool[Array, " z"],
     others: Array,
-) -> Parts:
+) -> PowerSplit:
     """`shapes` are the fields' coherences, and `sizes` the gains' sizes over the noise's."""
     steering = stored(sizes[:, None] * steering * present)
     basis = _orthonormal(steering)
@@ -117,7 +121,7 @@ def split_bin(
     freedom = (others - 1) * (others + 1 - on_diagonal / others)
     rounding = 30 * jnp.finfo(rest.dtype).eps * beams[0].sum() + 1e-12
     freedom *= rest[0] > 10 * rounding
-    return Parts(beams, rest.at[0].max(rounding), lumps @ lumps.T, freedom, spills, leaks)
+    return PowerSplit(beams, rest.at[0].max(rounding), lumps @ lumps.T, freedom, spills, leaks)
 
 
 def _orthonormal(columns: Complex[Array, "n z"]) -> Complex[Array, "n z"]:

@@ -9,12 +9,12 @@ from jax import Array
 from jax.tree_util import Partial
 from jaxtyping import Complex, Float
 
-from jaxdoa.core.lanes import vmap_last
+from jaxdoa.core.execution import vmap_inner
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import add_diagonal, adjoint, diagonal, gram, invert, unit_phasor
 from jaxdoa.core.peaks import highest_peaks, vertices
 from jaxdoa.estimators.contract import Fit
-from jaxdoa.estimators.scoring import information, posterior
+from jaxdoa.estimators.inference.scoring import information, posterior
 from jaxdoa.estimators.standard.search import polish
 from jaxdoa.estimators.standard.subspace import rounding_level, signal_subspace
 from jaxdoa.estimators.wideband.contract import Band, BandFit, over_grids
@@ -47,18 +47,18 @@ def loudest_phases(band: Band, manifold: Manifold) -> Directions:
 
 
 def _coherences(band: Band) -> Complex[Array, "b n n"]:
-    bins, _, length = band.trials.snapshots.shape
-    return jax.vmap(gram)(unit_phasor(band.trials.snapshots)) / (bins * length)
+    bins, _, num_snapshots = band.trials.snapshots.shape
+    return jax.vmap(gram)(unit_phasor(band.trials.snapshots)) / (bins * num_snapshots)
 
 
 def music(
     band: Band, manifold: Manifold, num_sources: int, *, false_alarm: float | None = None
 ) -> BandFit:
     """The highest peaks of the bins' MUSIC spectra, each scaled to a highest value of 1."""
-    size, length = manifold.num_sensors, band.num_snapshots / _SUBSPACE_SLACK
+    size, num_snapshots = manifold.num_sensors, band.num_snapshots / _SUBSPACE_SLACK
 
     def projector(covariance: Array) -> Array:
-        basis = signal_subspace(covariance, num_sources, length).basis  # type: ignore[arg-type]
+        basis = signal_subspace(covariance, num_sources, num_snapshots).basis  # type: ignore[arg-type]
         # A bin of zeros has a flat spectrum. The floor is for one without noise.
         return add_diagonal(-basis @ adjoint(basis), 1 + 8 * jnp.finfo(basis.dtype).eps)
 
@@ -69,8 +69,13 @@ def music(
     spectrum = (deepest / nulls).mean(axis=0)
     peaks = highest_peaks(spectrum, manifold, num_sources)
     starts = vertices(-1 / spectrum, manifold, peaks.index)
-    # Held at the grid's values, because off it one bin's spectrum can rise far above the others.
-    weights = deepest / nulls[:, peaks.index] ** 2
+    # The spectrum's gradient weighs each bin's null by deepest / null². That is taken between the
+    # grid's points, whose distance from a source would hide the sharpest bins, and is then held,
+    # because one bin's spectrum can rise far above the others.
+    steering = jax.vmap(lambda x: x.steering(starts))(band.manifolds)
+    image = _in_lanes(jnp.matmul, projectors, steering)
+    nulls = jnp.maximum((steering.conj() * image).real.sum(axis=1), floor)
+    weights = jnp.minimum(deepest, nulls) / nulls**2
     directions = _polish(band, manifold, projectors, weights, starts)
     return _tested(_describe(band, directions, peaks.found, spectrum), band, manifold, false_alarm)
 
@@ -86,8 +91,8 @@ def _tested(found: BandFit, band: Band, manifold: Manifold, false_alarm: float |
     by_sensor = levels.mean(axis=0)
     by_sensor = jnp.maximum(by_sensor, by_sensor.mean() / 100) + 1e-12
     ones = jnp.ones(levels.shape, band.trials.covariance.dtype)
-    verdict = examine(band, fit.directions, merits, ones, by_sensor * ones.real, least)
-    valid = fit.valid & (verdict.margins > 0) & (fit.powers > 0)
+    tests = examine(band, fit.directions, merits, ones, by_sensor * ones.real, least)
+    valid = fit.valid & (tests.margins > 0) & (fit.powers > 0)
     return found._replace(fit=fit._replace(valid=valid, expects_all=False))
 
 
@@ -108,7 +113,7 @@ def _scan(band: Band, matrices: Complex[Array, "b n n"]) -> Float[Array, "b k"]:
 def _in_lanes(function: Callable[..., Any], *stacked: Array) -> Any:
     """`jax.vmap` over bins, in the layout that is quick for small matrices."""
     last = (jnp.moveaxis(x, 0, -1) for x in stacked)
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), vmap_last(function)(*last))
+    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), vmap_inner(function)(*last))
 
 
 def _polish(

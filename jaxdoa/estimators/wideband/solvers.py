@@ -8,23 +8,23 @@ from jax import Array
 from jaxtyping import Float
 
 from jaxdoa.core.errors import InputError
-from jaxdoa.core.lanes import stored
+from jaxdoa.core.execution import stored
 from jaxdoa.core.manifold import Directions, Manifold
 from jaxdoa.core.matrices import add_diagonal, apart, phasor, squared
 from jaxdoa.core.peaks import line_spectrum
 from jaxdoa.core.result import Status
-from jaxdoa.estimators import ramp
 from jaxdoa.estimators.contract import Fit
-from jaxdoa.estimators.gaussian import GaussianData, GaussianNoise
-from jaxdoa.estimators.impulsive import ImpulsiveData
-from jaxdoa.estimators.newton import Plan
-from jaxdoa.estimators.noise import floor_of
-from jaxdoa.estimators.student_noise import StudentNoise, find_gaps, typical_logs
-from jaxdoa.estimators.thresholds import FALSE_ALARM
-from jaxdoa.estimators.wideband.appraisal import Placed, Rules
+from jaxdoa.estimators.detection.thresholds import FALSE_ALARM
+from jaxdoa.estimators.inference import ramp
+from jaxdoa.estimators.inference.gaussian import GaussianData, GaussianNoise
+from jaxdoa.estimators.inference.impulsive import ImpulsiveData
+from jaxdoa.estimators.inference.newton import Plan
+from jaxdoa.estimators.inference.noise import floor_of
+from jaxdoa.estimators.inference.student_noise import StudentNoise, find_gaps, typical_logs
 from jaxdoa.estimators.wideband.contract import Band, BandFit
-from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, Model, first_spreads
-from jaxdoa.estimators.wideband.placing import place_sources
+from jaxdoa.estimators.wideband.evaluation import FitSettings, RoundResult
+from jaxdoa.estimators.wideband.model import PRIOR_OVERCONFIDENCE, BandModel, first_spreads
+from jaxdoa.estimators.wideband.order_selection import place_sources
 from jaxdoa.estimators.wideband.scans import loudest_phases
 
 # Keeps a bin of zeros finite.
@@ -50,7 +50,7 @@ def auto(
 ) -> BandFit:
     """`selfcal` with as many sources as stand out, a diffuse field, and gains only if needed."""
     plan = _plan(band, calibrate, trusted)
-    rules = Rules(plan, tolerance, max_steps, false_alarm, gain_threshold, fits_field=True)
+    rules = FitSettings(plan, tolerance, max_steps, false_alarm, gain_threshold, fits_field=True)
     return _fit(band, manifold, num_sources, *_gaussian(band), rules)
 
 
@@ -66,7 +66,7 @@ def selfcal(
     max_steps: int = 100,
 ) -> BandFit:
     """Gaussian sources and noise, with each sensor's gain, phase and delay if `calibrate`."""
-    rules = Rules(_plan(band, calibrate, trusted), tolerance, max_steps, false_alarm)
+    rules = FitSettings(_plan(band, calibrate, trusted), tolerance, max_steps, false_alarm)
     return _fit(band, manifold, num_sources, *_gaussian(band), rules)
 
 
@@ -91,7 +91,7 @@ def robust(
     data = ImpulsiveData(parts, floor, band.manifolds, 1, gaps)
     dof = jnp.full_like(band.relative, _FIRST_DOF)
     noise = StudentNoise(levels + floor, dof, jnp.ones_like(parts[:, 0]))
-    rules = Rules(plan, tolerance, max_steps, false_alarm)
+    rules = FitSettings(plan, tolerance, max_steps, false_alarm)
     if false_alarm is None and manifold.sector is None:
         # A scan of the phases finds the first source for less than a round without one costs.
         guess = band.start.at[..., :1].set(loudest_phases(band, manifold))
@@ -113,7 +113,12 @@ def _plan(band: Band, calibrate: bool, trusted: tuple[int, ...]) -> Plan:
 
 
 def _fit(
-    band: Band, manifold: Manifold, num_sources: int | None, data: Any, noise: Any, rules: Rules
+    band: Band,
+    manifold: Manifold,
+    num_sources: int | None,
+    data: Any,
+    noise: Any,
+    rules: FitSettings,
 ) -> BandFit:
     size, wanted = manifold.num_sensors, band.start.shape[-1]
     # A loud source outside the sector is fitted too, or its sidelobes would be found inside.
@@ -124,7 +129,7 @@ def _fit(
     directions = jnp.where(present, start, manifold.grid[..., :1])
     level = noise.levels.mean(axis=1, keepdims=True)
     shares = _first_shares(band, directions, present)
-    first = Model(
+    first = BandModel(
         directions=directions,
         present=present,
         log_powers=jnp.log(level * shares),
@@ -149,7 +154,7 @@ def _first_shares(band: Band, directions: Directions, present: Array) -> Float[A
     return shares / jnp.maximum(shares.sum(axis=1, keepdims=True) / 0.9, 1)
 
 
-def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> BandFit:
+def _describe(band: Band, manifold: Manifold, best: RoundResult, wanted: int) -> BandFit:
     """The most needed sources in the sector."""
     model, variances = best.progress.model, best.progress.variances
     bin_powers = band.loudness[:, None] * jnp.exp(model.log_powers) * best.power_corrections
@@ -161,7 +166,7 @@ def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> Band
     # What the unknown sensors add to every source's variance.
     added = (variances.directions - variances.held).clip(0)
     common = added.min(axis=-1, where=model.present, initial=added.max())
-    biases = best.pulls * (best.surplus > _CERTAIN)
+    biases = best.biases * (best.surplus > _CERTAIN)
     notable = max(_CERTAIN, _NOTABLE * len(band.relative) * band.num_snapshots)
     unmodelled = model.present.all() & (best.surplus > notable)
     status = jnp.where(best.converged, int(Status.UNMODELLED) * unmodelled, int(Status.MAX_STEPS))
@@ -172,7 +177,7 @@ def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> Band
         powers=bin_powers[:, kept].sum(axis=0),
         noise=band.loudness @ best.field.true_noise(model.noise.levels),
         spectrum=jnp.maximum(lines, band.loudness @ best.spectra),
-        valid=(model.present & (best.verdict.margins > 0))[kept],
+        valid=(model.present & (best.tests.margins > 0))[kept],
         gains=jnp.exp(log_amplitudes) * phasor(phases - lags),
         ramp_variance=common * PRIOR_OVERCONFIDENCE,
         status=status,
@@ -183,7 +188,7 @@ def _describe(band: Band, manifold: Manifold, best: Placed, wanted: int) -> Band
     return BandFit(fit, bin_powers[:, kept], lags)
 
 
-def _with_findings(fit: Fit, band: Band, best: Placed) -> Fit:
+def _with_findings(fit: Fit, band: Band, best: RoundResult) -> Fit:
     """What `auto` learnt of the sensors and the noise."""
     log_amplitudes, phases, lags = best.progress.model.errors
     unknown = jnp.abs(best.progress.variances.errors).mean(axis=1)
@@ -193,5 +198,5 @@ def _with_findings(fit: Fit, band: Band, best: Placed) -> Fit:
         phase_spread=jnp.sqrt(ramp.wrapped(phases - lags).var() + unknown[1]),
         rejected=band.rejected,
         diffuse=jnp.minimum(shared.sum() / fit.noise.sum(), 1),
-        misfit=best.verdict.misfit,
+        misfit=best.tests.misfit,
     )

@@ -12,11 +12,11 @@ from jaxtyping import Float
 
 from jaxdoa.core.manifold import Manifold
 from jaxdoa.core.matrices import add_diagonal, diagonal, invert, squared
-from jaxdoa.estimators import ramp
-from jaxdoa.estimators.newton import Plan, next_rate
-from jaxdoa.estimators.reading import Reading
-from jaxdoa.estimators.scoring import information
-from jaxdoa.estimators.wideband.model import Bins, Model
+from jaxdoa.estimators.inference import ramp
+from jaxdoa.estimators.inference.e_step import Statistics
+from jaxdoa.estimators.inference.newton import Plan, next_rate
+from jaxdoa.estimators.inference.scoring import information
+from jaxdoa.estimators.wideband.model import BandModel, Bins
 
 _LONGEST_TURN_BEAMWIDTHS = 0.25
 _LONGEST_ERROR_STEP = 0.7
@@ -40,7 +40,7 @@ class Variances(NamedTuple):
 
 class _FullStep(NamedTuple):
     step: Float[Array, " parameters"]
-    slope: Float[Array, " parameters"]
+    score: Float[Array, " parameters"]
     level: Float[Array, " n"]
     """The weights of the common gain, which the powers make up for."""
     spreads: Float[Array, "3 1"]
@@ -50,8 +50,8 @@ class _FullStep(NamedTuple):
 class Progress(NamedTuple):
     """The outcome of one step."""
 
-    model: Model
-    slope: Float[Array, " parameters"]
+    model: BandModel
+    score: Float[Array, " parameters"]
     rate: Float[Array, ""]
     """The share of the full step that was taken."""
     decrement: Float[Array, ""]
@@ -59,23 +59,23 @@ class Progress(NamedTuple):
     variances: Variances
 
 
-def at_rest(model: Model, plan: Plan) -> Progress:
+def at_rest(model: BandModel, plan: Plan) -> Progress:
     """The state before the first step."""
     ones = jnp.ones_like(model.directions)
-    slope = jnp.zeros(ones.size + model.errors.size, ones.dtype)
-    return Progress(model, slope, ones.min(), ones.min(), Variances(ones, ones, model.errors))
+    score = jnp.zeros(ones.size + model.errors.size, ones.dtype)
+    return Progress(model, score, ones.min(), ones.min(), Variances(ones, ones, model.errors))
 
 
 def advance(
     bins: Bins, manifold: Manifold, plan: Plan, released: Array, doubt: Array, last: Progress
-) -> tuple[tuple[Progress, Reading], Array]:
-    """One step, the readings that it was taken from, and how far the model was from settling.
+) -> tuple[tuple[Progress, Statistics], Array]:
+    """One step, the statistics that it was taken from, and how far the model was from settling.
 
     Gains move only if `released`. The evidence is divided by `doubt` at the least.
     """
     model, count = last.model, last.model.directions.size
-    readings, beamwidth = model.read(bins), jnp.minimum(manifold.beamwidth, 1)
-    score = partial(_pooled_score, readings, model, bins, doubt)
+    bin_stats, beamwidth = model.e_step(bins), jnp.minimum(manifold.beamwidth, 1)
+    score = partial(_pooled_score, bin_stats, model, bins, doubt)
     full = _step_of_directions(*score(replace(plan, calibrate=False)), model, beamwidth)
     if plan.calibrate:
 
@@ -83,14 +83,14 @@ def advance(
             return _step_of_all(*score(plan), model, beamwidth, plan, held)
 
         full = lax.cond(released, with_sensors, lambda held: held, full)
-    decrement = full.step @ full.slope
-    rate = next_rate(full.step @ last.slope, last.rate, last.decrement)
+    decrement = full.step @ full.score
+    rate = next_rate(full.step @ last.score, last.rate, last.decrement)
     # Directions and delays trade off, so they are slowed together.
     turn = jnp.abs(full.step[:count]).max() / (_LONGEST_TURN_BEAMWIDTHS * beamwidth)
     step = full.step * rate / jnp.maximum(rate * turn, 1)
 
-    log_powers, power_change = _step_powers(readings, model, plan.length)
-    levels = _pool_noise(readings.noise.levels)
+    log_powers, power_change = _step_powers(bin_stats, model, plan.num_snapshots)
+    levels = _pool_noise(bin_stats.noise.levels)
     change = decrement + power_change + (jnp.log(levels / model.noise.levels) ** 2).mean()
     change += (jnp.log(full.spreads / model.spreads) ** 2).sum()
     moves = step[count:].reshape(3, -1)
@@ -103,37 +103,39 @@ def advance(
         log_powers=log_powers - 2 * full.level @ gains,
         errors=errors.at[1].set(ramp.wrapped(errors[1])),
         spreads=full.spreads,
-        noise=readings.noise._replace(levels=levels),
+        noise=bin_stats.noise._replace(levels=levels),
     )
-    return (Progress(model, full.slope, rate, decrement, full.variances), readings), change
+    return (Progress(model, full.score, rate, decrement, full.variances), bin_stats), change
 
 
-def _step_of_directions(slope: Array, fisher: Array, model: Model, beamwidth: Array) -> _FullStep:
+def _step_of_directions(
+    score: Array, fisher: Array, model: BandModel, beamwidth: Array
+) -> _FullStep:
     """Newton's step with the sensors held."""
     covariance, zeros = _covariance(fisher, beamwidth**-2), jnp.zeros_like(model.errors)
     held = diagonal(covariance).reshape(model.directions.shape)
-    step, slope = (jnp.append(x, zeros) for x in (covariance @ slope, slope))
-    return _FullStep(step, slope, zeros[0], model.spreads, Variances(held, held, zeros))
+    step, score = (jnp.append(x, zeros) for x in (covariance @ score, score))
+    return _FullStep(step, score, zeros[0], model.spreads, Variances(held, held, zeros))
 
 
 def _step_of_all(
-    slope: Array, fisher: Array, model: Model, beamwidth: Array, plan: Plan, held: _FullStep
+    score: Array, fisher: Array, model: BandModel, beamwidth: Array, plan: Plan, held: _FullStep
 ) -> _FullStep:
     """Newton's step on the directions and the sensors' errors together."""
     count, shape = model.directions.size, model.directions.shape
-    slope, fisher, level = _without_common_gain(slope, fisher, count)
+    score, fisher, level = _without_common_gain(score, fisher, count)
     free = ~ramp.is_trusted(plan.trusted, model.errors.shape[1])
     precisions = jnp.where(free, model.precisions, _PINNED)
     covariance = _covariance(fisher, jnp.append(jnp.full(count, beamwidth**-2), precisions))
-    slope = slope.at[count:].add(-(precisions * model.errors).ravel())
-    step, spread = covariance @ slope, diagonal(covariance)
+    score = score.at[count:].add(-(precisions * model.errors).ravel())
+    step, spread = covariance @ score, diagonal(covariance)
     errors, size = spread[count:].reshape(3, -1), len(level)
     moved = model._replace(errors=model.errors + step[count:].reshape(3, -1).clip(-1, 1))
     spreads = moved.with_spreads(free * (1 - precisions * errors).clip(0)).spreads
     mixed = diagonal(covariance[-size:, -2 * size : -size])
     errors = errors.at[1].add(errors[2] - 2 * mixed)
     variances = Variances(spread[:count].reshape(shape), held.variances.held, errors)
-    return _FullStep(step, slope, level, spreads, variances)
+    return _FullStep(step, score, level, spreads, variances)
 
 
 def _covariance(fisher: Array, prior: Array) -> Array:
@@ -143,46 +145,50 @@ def _covariance(fisher: Array, prior: Array) -> Array:
 
 
 def _pooled_score(
-    readings: Reading, model: Model, bins: Bins, doubt: Array, plan: Plan
+    bin_stats: Statistics, model: BandModel, bins: Bins, doubt: Array, plan: Plan
 ) -> tuple[Array, Array]:
     """The gradient and Fisher matrix of all the bins, by the directions and then the errors."""
     count, size = model.directions.size, model.errors.shape[1]
 
-    def for_bin(manifold: Manifold, reading: Reading) -> tuple[Array, Array]:
+    def for_bin(manifold: Manifold, stats: Statistics) -> tuple[Array, Array]:
         slopes = manifold.phase_slopes(model.directions)
-        by = reading.slope if plan.calibrate else reading.slope[:2]
-        slope = jnp.concatenate([part.ravel() for part in by])
+        by = stats.score if plan.calibrate else stats.score[:2]
+        score = jnp.concatenate([part.ravel() for part in by])
         # A source that is louder than it is thought to be curves the likelihood that much more.
-        louder = 1 + reading.slope.log_powers.max().clip(0)
-        fisher = louder * information(reading.posterior, slopes, plan.calibrate)
+        louder = 1 + stats.score.log_powers.max().clip(0)
+        fisher = louder * information(stats.posterior, slopes, plan.calibrate)
         # The bin's powers are unknown too, and a close pair's trade off with its directions.
         own = slice(count, count + len(model.present))
-        curvatures = fisher[own, own].sum(axis=1, keepdims=True) + _POWER_PRECISION / plan.length
+        curvatures = (
+            fisher[own, own].sum(axis=1, keepdims=True) + _POWER_PRECISION / plan.num_snapshots
+        )
         follow = fisher[own] / curvatures
-        return slope - slope[own] @ follow, fisher - fisher[own].T @ follow
+        return score - score[own] @ follow, fisher - fisher[own].T @ follow
 
-    slopes, fishers = jax.vmap(for_bin)(bins.data.manifold, readings)
+    slopes, fishers = jax.vmap(for_bin)(bins.data.manifold, bin_stats)
     probed = slice(-size, None) if plan.calibrate else slice(count)
     curvatures = jax.vmap(diagonal)(fishers)[:, probed]
-    weight = plan.length / jnp.maximum(
-        _dispersion(slopes[:, probed], curvatures, plan.length), doubt
+    weight = plan.num_snapshots / jnp.maximum(
+        _dispersion(slopes[:, probed], curvatures, plan.num_snapshots), doubt
     )
-    slope = slopes.sum(axis=0)
+    score = slopes.sum(axis=0)
     if not plan.calibrate:
-        return weight * slope[:count], weight * fishers.sum(axis=0)[:count, :count]
+        return weight * score[:count], weight * fishers.sum(axis=0)[:count, :count]
 
     # A delay turns each bin's phase in proportion to its frequency.
     fisher, once, twice = jnp.tensordot((-bins.relative) ** np.arange(3)[:, None], fishers, 1)
-    slope = jnp.concatenate([slope, -bins.relative @ slopes[:, probed]])
+    score = jnp.concatenate([score, -bins.relative @ slopes[:, probed]])
     fisher = jnp.block([[fisher, once[probed].T], [once[probed], twice[probed, probed]]])
-    kept = jnp.r_[:count, len(slope) - 3 * size : len(slope)]
+    kept = jnp.r_[:count, len(score) - 3 * size : len(score)]
     # Beyond this, rounding would drown the prior, which alone settles the ramp.
-    most = 3e-3 / jnp.finfo(slope.dtype).eps
+    most = 3e-3 / jnp.finfo(score.dtype).eps
     weight /= jnp.maximum(weight * curvatures.sum(axis=0).max() / most, 1)
-    return weight * slope[kept], weight * fisher[kept][:, kept]
+    return weight * score[kept], weight * fisher[kept][:, kept]
 
 
-def _dispersion(slopes: Float[Array, "b p"], curvatures: Float[Array, "b p"], length: int) -> Array:
+def _dispersion(
+    slopes: Float[Array, "b p"], curvatures: Float[Array, "b p"], num_snapshots: int
+) -> Array:
     """How many times more the bins disagree than their noise explains.
 
     Echoes and further sources look like sensor errors that differ from bin to bin. Dividing the
@@ -190,31 +196,33 @@ def _dispersion(slopes: Float[Array, "b p"], curvatures: Float[Array, "b p"], le
     """
     curvatures = jnp.abs(curvatures) + 1e-12
     shares = curvatures / curvatures.sum(axis=0)
-    scatter = length * ((slopes - shares * slopes.sum(axis=0)) ** 2).sum()
+    scatter = num_snapshots * ((slopes - shares * slopes.sum(axis=0)) ** 2).sum()
     return scatter / ((curvatures * (1 - shares)).sum() + 1e-3 * curvatures.sum())
 
 
-def _without_common_gain(slope: Array, fisher: Array, count: int) -> tuple[Array, Array, Array]:
+def _without_common_gain(score: Array, fisher: Array, count: int) -> tuple[Array, Array, Array]:
     """The score if the powers make up for the log-amplitudes' weighted mean, and those weights."""
-    size = (len(slope) - count) // 3
-    amplitudes = jnp.zeros_like(slope).at[count : count + size].set(1)
+    size = (len(score) - count) // 3
+    amplitudes = jnp.zeros_like(score).at[count : count + size].set(1)
     level = amplitudes * (jnp.abs(diagonal(fisher)) + 1e-12)
     level /= level.sum()
     fisher -= jnp.outer(level, amplitudes @ fisher)
     fisher -= jnp.outer(fisher @ amplitudes, level)
-    return slope - level * (amplitudes @ slope), fisher, level[count : count + size]
+    return score - level * (amplitudes @ score), fisher, level[count : count + size]
 
 
-def _step_powers(readings: Reading, model: Model, length: int) -> tuple[Array, Array]:
+def _step_powers(
+    bin_stats: Statistics, model: BandModel, num_snapshots: int
+) -> tuple[Array, Array]:
     """Scoring in each bin, on the powers and not their logs, so that a faint one can return."""
-    passed = jax.vmap(lambda x: add_diagonal(-x, 1.0))(readings.posterior.covariance)
+    passed = jax.vmap(lambda x: add_diagonal(-x, 1.0))(bin_stats.posterior.covariance)
     own = jnp.maximum(jax.vmap(diagonal)(passed), 1e-6)
     # Sources that overlap share the step.
     curvature = own * ((squared(passed) / own[:, None]).sum(axis=2) + _FAINTEST)
-    beams = squared(readings.posterior.response).sum(axis=1)
-    factors = (1 + readings.slope.log_powers / curvature).clip(0.2, 30)
+    beams = squared(bin_stats.posterior.response).sum(axis=1)
+    factors = (1 + bin_stats.score.log_powers / curvature).clip(0.2, 30)
     steps = jnp.where(model.present, jnp.log(jnp.maximum(factors, _FAINTEST / beams)), 0)
-    return model.log_powers + steps, length * ((own * steps) ** 2).mean(axis=0).sum()
+    return model.log_powers + steps, num_snapshots * ((own * steps) ** 2).mean(axis=0).sum()
 
 
 def _pool_noise(levels: Float[Array, "b n"]) -> Float[Array, "b n"]:

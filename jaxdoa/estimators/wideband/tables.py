@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdoa.core.geometry import SensorArray
 from jaxdoa.core.grids import MAX_GRID_POINTS, Prepared, Search, prepare_search
-from jaxdoa.estimators.isotropic import coherences
+from jaxdoa.estimators.detection.isotropic import coherences
 from jaxdoa.estimators.wideband.contract import bin_grids
 
 _FEWEST_POINTS = 64

@@ -16,7 +16,7 @@ _BYTES = {"PCM_U8": 1, "PCM_S8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOA
 _UNKNOWN_LENGTH = 2**63 - 1
 
 
-class _Stream(soundfile.SoundFile):
+class _SequentialFile(soundfile.SoundFile):
     """soundfile seeks after each read, which fails at the end of a FLAC of unknown length."""
 
     def seekable(self) -> bool:
@@ -53,7 +53,7 @@ def read(path: Path, hints: Hints) -> Recording:
         with reading(path, "audio"):
             if header and length > info.frames:
                 return _read_bare(path, header, info, first * width, last * width, dtype)
-            with _Stream(path) as file:
+            with _SequentialFile(path) as file:
                 if 0 < first < last:
                     file.seek(first)
                 block = file.read(last - first, dtype, always_2d=True)
@@ -87,7 +87,7 @@ def _info(path: Path, header: Header | None) -> Any:
 
 def _counted(path: Path) -> int:
     """The length of a FLAC that was written as a stream is known only by decoding it."""
-    with _Stream(path) as file:
+    with _SequentialFile(path) as file:
         return sum(iter(lambda: len(file.read(BLOCK_ELEMENTS // file.channels, "int16")), 0))
 
 
