@@ -63,6 +63,21 @@ def test_three_programs_serve_every_length_from_any_address(samples, elements):
     assert function._cache_size() == 3
 
 
+@pytest.mark.parametrize("count", [3, 17, 18, 40])
+def test_of_large_trials_only_the_ends_are_copied(count):
+    trials = np.arange(1 + count * 2**18, dtype=np.float32)[1:].reshape(count, -1)
+    function, copied = ends_of_trials(10**6), []
+
+    def watched(block):
+        if isinstance(block.flat, np.ndarray) and not np.shares_memory(block.flat, trials):
+            copied.append(block.span[1])
+        return function(block)
+
+    found = batching.map_blocks(watched, trials, never_pads=True)
+    np.testing.assert_array_equal(found, trials[:, [0, -1]])
+    assert sum(copied) <= 2
+
+
 @pytest.mark.parametrize("count", [1, 3, 20, 100])
 def test_a_batch_larger_than_an_accelerator_goes_in_blocks(count, small_accelerator):
     trials, sent = np.arange(count * 3.0).reshape(count, 3), []

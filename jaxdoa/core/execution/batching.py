@@ -27,6 +27,8 @@ _BLOCK_BYTES = 2**25
 _MOST_BLOCK_TRIALS = 2048
 _SHORT_BLOCK_TRIALS = 256
 _LARGEST_BLOCK_BYTES = 2**26
+# Copying so much takes about as long as two more calls.
+_CHEAPLY_COPIED_BYTES = 2**21
 _LARGEST_ACCELERATOR_BLOCK_BYTES = 2**29
 # An accelerator's memory holds this many of a block, or of a chunk's largest value.
 _ARRAYS_IN_MEMORY = 64
@@ -168,19 +170,22 @@ def map_blocks(function: Callable[[Window], Any], trials: Any, never_pads: bool 
     trials, available = np.asarray(trials), len(devices.local_devices())
     count, used = len(trials), available if len(trials) >= available else 1
     room = _block_room(-(-count // used), trials[0].size * np.dtype(np.complex64).itemsize)
+    edge = 0
     if never_pads and devices.is_on_cpu():
         room = min(room, 4 ** int(log(max(count - 1, 1), 4)))
+        # No aligned view reaches the array's ends, so each end is copied as a block of one trial.
+        edge = int(count > 2 and room * trials[0].nbytes > _CHEAPLY_COPIED_BYTES)
+    edges = sorted({0, *range(edge, count - edge, used * room), count - edge, count})
 
-    def start(first: int) -> tuple[list[range], Any]:
-        block = range(count)[first : first + used * room]
+    def start(block: range) -> tuple[list[range], Any]:
         share = -(-len(block) // used)
         parts = [block[k * share : (k + 1) * share] for k in range(used)]
         return parts, function(window(trials, parts, room, _rows_at_once(room, trials[0].size)))
 
     if used == 1 and count <= room:
-        return _trimmed(start(0)[1], count, (room, *trials.shape[1:]))
+        return _trimmed(start(range(count))[1], count, (room, *trials.shape[1:]))
     results: Any = None
-    started: Any = chain(map(start, range(0, count, used * room)), [None])
+    started: Any = chain(map(start, map(range, edges, edges[1:])), [None])
     # The next block is under way while this one is read.
     for (parts, found), _ in pairwise(started):
         leaves, structure = jax.tree.flatten(found)
