@@ -40,7 +40,7 @@ class Detector(NamedTuple):
         return evidence - jnp.log(point / (root + 1) + line * ratio**-0.5 + area * root / ratio)
 
 
-def set_standard(manifold: Manifold, false_alarm: Array | float) -> Detector:
+def detector_for(manifold: Manifold, false_alarm: Array | float) -> Detector:
     grid, size = manifold.grid, manifold.num_points
     probed = grid[..., np.linspace(0, size - 1, _PROBED_POINTS, dtype=int)]
     changes = manifold.phase_slopes(probed) * (

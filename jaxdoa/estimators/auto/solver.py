@@ -17,7 +17,7 @@ from jaxdoa.estimators.auto.derivative import with_derivative
 from jaxdoa.estimators.auto.field import BROAD, field_shapes
 from jaxdoa.estimators.auto.model import Model
 from jaxdoa.estimators.auto.rounds import advance
-from jaxdoa.estimators.auto.significance import set_standard
+from jaxdoa.estimators.auto.significance import detector_for
 from jaxdoa.estimators.auto.state import Round, Setting, first_round
 from jaxdoa.estimators.contract import Fit, Trial
 from jaxdoa.estimators.detection.gaussianity import is_iid_gaussian, is_long
@@ -73,7 +73,7 @@ def auto(
         manifold,
         plan,
         field_shapes(manifold),
-        set_standard(manifold, false_alarm),
+        detector_for(manifold, false_alarm),
         tolerance,
         max_steps,
         wanted,
