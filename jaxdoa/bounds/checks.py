@@ -79,8 +79,7 @@ def checked_ranges(ranges: Any, count: int, array: SensorArray) -> Any:
     """The last axis holds one for each source. Infinity is a distant one."""
     if ranges is None:
         return None
-    if not array.has_positions:
-        raise InputError("Ranges need the sensors' positions. Give them with the response.")
+    array.require_positions()
     xp = namespace(ranges)
     ranges = xp.atleast_1d(xp.asarray(ranges))
     if ranges.dtype.kind not in "iuf" or ranges.shape[-1] not in (1, count):

@@ -258,6 +258,11 @@ class SensorArray:
         """False if they were fitted to a table or a function."""
         return self.elements is None or self.elements.has_positions
 
+    def require_positions(self) -> None:
+        """Refuse ranges on an array whose positions were only fitted."""
+        if not self.has_positions:
+            raise InputError("Ranges need the sensors' positions. Give them with the response.")
+
     @property
     def is_table(self) -> bool:
         return self.elements is not None and self.elements.is_table

@@ -46,8 +46,9 @@ class _Layout(NamedTuple):
     period: float = np.inf
     wraps: bool = False
     neighbours: np.ndarray | None = None
-    more: dict[str, Any] | None = None
-    """The chart's own fields."""
+    own_numbers: dict[str, Any] | None = None
+    """The fields that only this chart has."""
+    far_chart: type[Chart] | None = None
 
 
 class Prepared(NamedTuple):
@@ -83,12 +84,11 @@ def prepare_search(array: SensorArray, search: Search, dtype: Any) -> Prepared:
         "table": table,
         "table_transposed": None if table is None else table.T,
     }
-    more = dict(layout.more or {})
-    numbers |= {name: more.pop(name) for name in [*more] if name != "far_chart"}
+    numbers |= layout.own_numbers or {}
     fields: Any = {k: x if x is None else np.array(x, real, order="C") for k, x in numbers.items()}
+    fields |= {"far_chart": layout.far_chart} if layout.far_chart else {}
     manifold = layout.chart(
         **fields,
-        **more,
         grid_steering=np.exp(2j * np.pi * columns @ vectors).astype(dtype),
         response=jax.tree.map(lambda x: _in_precision(x, dtype), response),
         neighbours=layout.neighbours,  # type: ignore[arg-type]
@@ -190,11 +190,7 @@ def _plane(array: SensorArray, frame: np.ndarray, step: float) -> _Layout:
 
 def _sphere(array: SensorArray, step: float) -> _Layout:
     points = spiral(_checked_size(4 * np.pi / step**2, array))
-    (azimuths, elevations), (low, high) = np.rad2deg(points), array.coverage.elevations
-    first, last = array.coverage.azimuths or (0, 360)
-    points = points[
-        :, (low <= elevations) & (elevations <= high) & ((azimuths - first) % 360 <= last - first)
-    ]
+    points = points[:, array.coverage.includes(*np.rad2deg(points))]
     vectors = unit_vectors(points[0], points[1], np)
     neighbours = _neighbours(vectors, step)
     return _Layout(Sphere, array.coordinates, 0.0, points, vectors, 2 * np.pi, False, neighbours)
@@ -226,13 +222,13 @@ def _near_field(array: SensorArray, search: Search, nearest: float, furthest: fl
     neighbours = np.sort(neighbours.reshape(-1, size * count), axis=0)
     itself = np.arange(size * count)
     neighbours[1:] = np.where(neighbours[1:] == neighbours[:-1], itself, neighbours[1:])
-    more = {"unit_range": unit, "wavelength": array.wavelength, "most": nearness[-1]}
     return far._replace(
         chart=NearField,
         grid=np.vstack([np.tile(far.grid, count), nearness.repeat(size)]),
         vectors=np.tile(far.vectors, count),
         neighbours=neighbours.astype(np.int32),
-        more=more | {"far_chart": far.chart},
+        own_numbers={"unit_range": unit, "wavelength": array.wavelength, "most": nearness[-1]},
+        far_chart=far.chart,
     )
 
 

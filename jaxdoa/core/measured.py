@@ -45,6 +45,13 @@ class Coverage(NamedTuple):
     rough: tuple[float, ...] = ()
     """The frequencies at which the directions are too far apart."""
 
+    def includes(self, azimuths: np.ndarray, elevations: np.ndarray) -> np.ndarray:
+        """Whether it is known in each of these directions, in degrees."""
+        (first, last), (low, high) = self.azimuths or (0, 360), self.elevations
+        return (
+            ((azimuths - first) % 360 <= last - first) & (low <= elevations) & (elevations <= high)
+        )
+
 
 class ResponseTable(NamedTuple):
     """What is left, on a regular grid with a margin for the cubics."""

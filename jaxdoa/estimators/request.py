@@ -113,8 +113,7 @@ def _checked_ranges(ranges: Any, grid: Any, slowness: Any, array: SensorArray) -
     ends = rectangular(ranges, "ranges")
     if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 < ends[0] < ends[1]:
         raise InputError(f"ranges must be the nearest and the furthest, above 0, not {ranges!r}.")
-    if not array.has_positions:
-        raise InputError("Ranges need the sensors' positions. Give them with the response.")
+    array.require_positions()
     if slowness or not isinstance(grid, int):
         raise InputError(
             "With ranges, leave out slowness and a grid of angles. A sector is allowed."

@@ -90,7 +90,5 @@ def _beam_db(
     directions = np.reshape(np.meshgrid(around, up), (2, -1))
     blocks = np.array_split(directions, -(-directions.size * len(array) // _BLOCK_ELEMENTS), axis=1)
     beam = np.concatenate([weights @ np.asarray(array.steering(*block)) for block in blocks])
-    (first, last), (low, high) = array.coverage.azimuths or (0, 360), array.coverage.elevations
-    is_known = ((around - first) % 360 <= last - first) & ((low <= up) & (up <= high))[:, None]
     levels = 20 * np.log10(np.maximum(np.abs(beam), 1e-3)).reshape(len(up), -1)
-    return np.where(is_known, levels, np.nan)
+    return np.where(array.coverage.includes(around, up[:, None]), levels, np.nan)

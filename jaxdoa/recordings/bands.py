@@ -86,11 +86,8 @@ def solve_narrow(
     frequency, own = narrow.frequency, _own_frequencies(narrow, found)
     one_bin = narrow.snapshots[None], np.ones(1), narrow.array
     # A table at one frequency says nothing of how the response moves with it.
-    own = (
-        own
-        if narrow.array.coverage.frequencies or not narrow.array.elements
-        else 0 * own + frequency
-    )
+    if narrow.array.elements and not narrow.array.coverage.frequencies:
+        own = np.full_like(own, frequency)
     return SolvedBand(found, narrow, blanked, frequency, own, frequency / own, *one_bin)
 
 

@@ -169,8 +169,8 @@ class Sources(Settings):
 
     def check_against(self, array: SensorArray) -> None:
         """Refuse directions that this array cannot report."""
-        if self.ranges and not array.has_positions:
-            raise InputError("Ranges need the sensors' positions. Give them with the response.")
+        if self.ranges:
+            array.require_positions()
         if array.is_level and min(self.elevations or [0]) < 0:
             raise InputError("A level array cannot tell up from down: use elevations from 0 up.")
         if not array.is_line:
